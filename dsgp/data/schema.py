@@ -1,0 +1,57 @@
+"""The names and kinds of a data set's columns: what a model remembers of its data."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Literal, Self
+
+Kind = Literal["number", "time", "text"]
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column as the user knows it. A text column becomes one input per level."""
+
+    name: str
+    kind: Kind = "number"
+    levels: tuple[str, ...] = ()
+
+    @property
+    def input_names(self) -> list[str]:
+        if self.kind == "text":
+            return [f"{self.name}={level}" for level in self.levels]
+        return [self.name]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The input columns, and the names of the target and its known variance, if any.
+
+    `named` is false where the data has no column names and they are made up as x0, x1, ...
+    """
+
+    columns: tuple[Column, ...]
+    named: bool = True
+    target: str | None = None
+    variance: str | None = None
+
+    @classmethod
+    def unnamed(cls, n_columns: int) -> Self:
+        return cls(tuple(Column(f"x{i}") for i in range(n_columns)), named=False)
+
+    @cached_property
+    def input_names(self) -> list[str]:
+        """A name for each of the D columns of `Rows.x`."""
+        return [name for column in self.columns for name in column.input_names]
+
+    @cached_property
+    def input_columns(self) -> list[Column]:
+        """The user's column behind each of the D columns of `Rows.x`."""
+        return [column for column in self.columns for _ in column.input_names]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Self:
+        columns = tuple(Column(c["name"], c["kind"], tuple(c["levels"])) for c in record["columns"])
+        return cls(columns, record["named"], record["target"], record["variance"])

@@ -1,0 +1,99 @@
+"""The one view of data that the layers above have: ranges of float64 rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from dsgp.data.schema import Schema
+
+Range = tuple[int, int]
+
+
+class Rows(NamedTuple):
+    """Consecutive rows in float64. A missing value is NaN. Never write into these arrays."""
+
+    x: np.ndarray  # (n, D)
+    y: np.ndarray | None = None  # (n,)
+    variance: np.ndarray | None = None  # (n,) each row's known noise variance
+
+    def take(self, index: Any) -> "Rows":
+        x, y, variance = self
+        return Rows(
+            x[index], None if y is None else y[index], None if variance is None else variance[index]
+        )
+
+    @staticmethod
+    def join(pieces: Sequence["Rows"]) -> "Rows":
+        if len(pieces) == 1:
+            return pieces[0]
+        fields: Any = zip(*pieces, strict=True)
+        return Rows._make(None if f[0] is None else np.concatenate(f) for f in fields)
+
+
+class Source(ABC):
+    """A data set whose row count is pinned when it is opened."""
+
+    n_rows: int
+    schema: Schema
+    has_variance: bool = False
+    #: The rows live in this process's memory: results are NumPy, and a cluster is sent the rows.
+    in_memory: bool = False
+    #: `read` works in the process that opened the source, with no Dask graph to compute first.
+    readable: bool = True
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Iterator[Rows]:
+        """Rows `start` to `stop` in order, in batches of bounded size. Thread-safe."""
+
+    def parts(self, ranges: Sequence[Range]) -> tuple[dict[Any, Any], list[Any]]:
+        """What each task needs to read its range: a Dask graph, and one task argument a range.
+
+        An argument is a picklable `Part`, or a `dask.task_spec.TaskRef` to a key of the graph
+        that computes one.
+        """
+        return {}, [Part(self, start, stop) for start, stop in ranges]
+
+    def locate(self, role: Literal["x", "y", "variance"], row: int, column: int = 0) -> str:
+        """Where a value is, in the user's terms, for an error message."""
+        if role == "x":
+            name = repr(self.schema.input_columns[column].name) if self.schema.named else column
+            return f"X, column {name}, row {row}"
+        return f"{'y' if role == 'y' else 'y_variance'}, row {row}"
+
+    def shaped(self, values: Any, name: str) -> Any:
+        """Per-row results (NumPy or Dask, rows first) in the shape the data came in."""
+        return values
+
+
+@dataclass(frozen=True)
+class Part:
+    """One task's rows: iterating reads them."""
+
+    source: Source
+    start: int
+    stop: int
+
+    def __iter__(self) -> Iterator[Rows]:
+        return self.source.read(self.start, self.stop)
+
+
+class MemorySource(Source):
+    """Rows that are already float64 arrays in memory."""
+
+    in_memory = True
+
+    def __init__(self, rows: Rows, schema: Schema) -> None:
+        self.rows = rows
+        self.schema = schema
+        self.n_rows = len(rows.x)
+        self.has_variance = rows.variance is not None
+
+    def read(self, start: int, stop: int) -> Iterator[Rows]:
+        yield self.rows.take(slice(start, stop))
+
+    def parts(self, ranges: Sequence[Range]) -> tuple[dict[Any, Any], list[Any]]:
+        pieces = (MemorySource(self.rows.take(slice(*r)), self.schema) for r in ranges)
+        return {}, [Part(piece, 0, piece.n_rows) for piece in pieces]
