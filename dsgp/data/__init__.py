@@ -1,1 +1,23 @@
 """Any source of data as ranges of float64 rows. The only layer that knows file formats."""
+
+from dsgp.data.output import ZarrOutput, write_table
+from dsgp.data.roles import Data, as_source, open_data
+from dsgp.data.schema import Column, Schema
+from dsgp.data.source import MemorySource, Part, Range, Rows, Source
+from dsgp.data.staging import check_output
+
+__all__ = [
+    "Column",
+    "Data",
+    "MemorySource",
+    "Part",
+    "Range",
+    "Rows",
+    "Schema",
+    "Source",
+    "ZarrOutput",
+    "as_source",
+    "check_output",
+    "open_data",
+    "write_table",
+]

@@ -48,6 +48,10 @@ class Schema:
         """The user's column behind each of the D columns of `Rows.x`."""
         return [column for column in self.columns for _ in column.input_names]
 
+    @cached_property
+    def all_numbers(self) -> bool:
+        return all(column.kind == "number" for column in self.columns)
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 

@@ -43,6 +43,10 @@ class Source(ABC):
     in_memory: bool = False
     #: `read` works in the process that opened the source, with no Dask graph to compute first.
     readable: bool = True
+    #: The `Grid` that the rows were flattened from, if any.
+    grid: Any = None
+    #: The files or stores that the rows come from.
+    locations: Sequence[Any] = ()
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Iterator[Rows]:

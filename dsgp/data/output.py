@@ -1,0 +1,158 @@
+"""Per-row results, written to a zarr store by many workers or streamed into a table."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dsgp.data.boxes import box_shape, boxes, row_chunks
+from dsgp.data.location import Location
+from dsgp.data.source import Source
+from dsgp.data.staging import check_output, drafting, publish, remove, target_of
+from dsgp.extras import require
+
+
+def create_array(
+    location: Location,
+    shape: Sequence[int],
+    chunks: Sequence[int],
+    dims: Sequence[str],
+    **more: Any,
+) -> Any:
+    """A float64 zarr array with checksums, in which a chunk that was never written is NaN."""
+    import zarr
+    from zarr.codecs import BloscCodec, Crc32cCodec
+
+    return zarr.create_array(
+        location.store(read_only=False),
+        shape=tuple(shape),
+        chunks=tuple(chunks),
+        dtype="float64",
+        fill_value=np.nan,
+        compressors=[BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"), Crc32cCodec()],
+        dimension_names=list(dims),
+        config={"write_empty_chunks": True},
+        overwrite=True,
+        **more,
+    )
+
+
+@dataclass(frozen=True)
+class _Writer:
+    draft: Location
+    names: tuple[str, ...]
+
+    def __call__(self, start: int, stop: int, values: np.ndarray) -> None:
+        import zarr
+
+        if not (self.draft / "progress/token").exists():
+            raise self.draft.unseen()
+        values = np.reshape(values, (stop - start, len(self.names)))
+        for name, column in zip(self.names, values.T, strict=True):
+            array = zarr.open_array(
+                (self.draft / name).store(read_only=False), mode="r+", zarr_format=3
+            )
+            array = array.with_config({"write_empty_chunks": True})
+            for box in boxes(array.shape, start, stop):
+                size = np.prod(box_shape(box))
+                array[box], column = column[:size].reshape(box_shape(box)), column[size:]
+        (self.draft / f"progress/{start}-{stop}").open("wb").close()
+
+
+class ZarrOutput:
+    """A zarr group with an array for each name, drafted in `<store>.partial` until `finish`.
+
+    Each range in `pending` is one chunk of every array, to be passed whole to `write`. A draft
+    with the same `token` is carried on.
+    """
+
+    def __init__(
+        self,
+        store: Any,
+        source: Source,
+        names: Sequence[str],
+        *,
+        token: str,
+        overwrite: bool,
+        storage_options: dict[str, Any] | None = None,
+    ) -> None:
+        self._target = target_of(store, storage_options)
+        self._draft = draft = self._target.with_ending(".partial")
+        self._grid, self._overwrite = source.grid, overwrite
+        check_output(self._target, overwrite, source.locations)
+        dims, shape = (
+            (self._grid.dims, self._grid.shape) if self._grid else (["row"], [source.n_rows])
+        )
+        chunks, self._ranges = row_chunks(shape, min(max(source.n_rows // 64, 2**14), 2**19))
+        self.write = _Writer(draft, tuple(names))
+
+        mark, stamp = draft / "progress/token", repr((token, names, shape, chunks)).encode()
+        if not (mark.exists() and mark.fs.cat_file(mark.url) == stamp):
+            if draft.exists() and not overwrite:
+                raise FileExistsError(
+                    f"{draft} is the unfinished output of another model or other data: "
+                    "discard it with overwrite=True (--overwrite)"
+                )
+            remove(draft)
+            for name in names:
+                create_array(draft / name, shape, chunks, dims, attributes=self._attributes())
+            if draft.local:
+                Path(mark.url).parent.mkdir()
+            mark.fs.pipe_file(mark.url, stamp)
+        self.pending = self._unwritten()
+
+    def _attributes(self) -> dict[str, Any]:
+        return {"dsgp": {"version": 1}}
+
+    def _unwritten(self) -> list[tuple[int, int]]:
+        progress = self._draft / "progress"
+        done = {Path(name).name for name in progress.fs.ls(progress.url, detail=False)}
+        return [(start, stop) for start, stop in self._ranges if f"{start}-{stop}" not in done]
+
+    def finish(self) -> None:
+        import zarr
+
+        if left := self._unwritten():
+            raise RuntimeError(f"rows {left[0][0]} to {left[0][1]} of {self._draft} are unwritten")
+        check_output(self._target, self._overwrite)
+        store = self._draft.store(read_only=False)
+        zarr.open_group(store, mode="a", zarr_format=3)
+        if self._grid:
+            self._grid.write_coordinates(store)
+        remove(self._draft / "progress")
+        publish(self._draft, self._target)
+
+
+def write_table(
+    path: Any,
+    names: Sequence[str],
+    batches: Iterable[np.ndarray],
+    *,
+    overwrite: bool,
+    source: Source | None = None,
+) -> None:
+    """Stream (rows, names) batches into a Parquet or CSV file, after a grid's coordinates."""
+    target = target_of(path)
+    parquet = target.name.lower().endswith((".parquet", ".pq"))
+    if not parquet and not target.name.lower().endswith(".csv"):
+        raise ValueError(f"cannot tell how to write {target}: end it in .zarr, .parquet or .csv")
+    arrow = require("pyarrow", "tables")
+    module = require("pyarrow.parquet" if parquet else "pyarrow.csv", "tables")
+
+    def tables() -> Iterator[Any]:
+        row = 0
+        for batch in chain([np.empty((0, len(names)))], batches):
+            values = np.reshape(batch, (len(batch), len(names)))
+            place = source.grid.table(row, row + len(values)) if source and source.grid else {}
+            yield arrow.table(place | dict(zip(names, values.T, strict=True)))
+            row += len(values)
+
+    with drafting(target, overwrite, source.locations if source else ()) as draft:
+        stream = tables()
+        writer = module.ParquetWriter if parquet else module.CSVWriter
+        with draft.open("wb") as file, writer(file, next(stream).schema) as out:
+            for table in stream:
+                out.write_table(table)
