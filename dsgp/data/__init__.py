@@ -1,7 +1,10 @@
 """Any source of data as ranges of float64 rows. The only layer that knows file formats."""
 
+from dsgp.data.conversion import convert
+from dsgp.data.description import describe
+from dsgp.data.opening import Data, open_data
 from dsgp.data.output import ZarrOutput, write_table
-from dsgp.data.roles import Data, as_source, open_data
+from dsgp.data.roles import as_source
 from dsgp.data.schema import Column, Schema
 from dsgp.data.source import MemorySource, Part, Range, Rows, Source
 from dsgp.data.staging import check_output
@@ -18,6 +21,8 @@ __all__ = [
     "ZarrOutput",
     "as_source",
     "check_output",
+    "convert",
+    "describe",
     "open_data",
     "write_table",
 ]

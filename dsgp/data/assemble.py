@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dsgp.data import cache
-from dsgp.data.fields import BATCH_VALUES, Field, Ref
+from dsgp.data.fields import BATCH_VALUES, Field, Ref, recode, side_by_side
 from dsgp.data.schema import Schema
 from dsgp.data.source import Part, Range, Rows, Source
 
@@ -56,11 +56,11 @@ class FieldSource(Source):
 
     def read(self, start: int, stop: int) -> Iterator[Rows]:
         for blocks in self.blocks(start, stop):
-            yield Rows(
-                self._inputs(blocks),
-                self.vector(blocks, self.y),
-                self.vector(blocks, self.variance),
+            y, variance = (
+                None if pick is None else np.ascontiguousarray(self.column(blocks, pick), float)
+                for pick in (self.y, self.variance)
             )
+            yield Rows(self._inputs(blocks), y, variance)
 
     def _inputs(self, blocks: list[np.ndarray]) -> np.ndarray:
         if self._x_is_a_field:
@@ -69,23 +69,23 @@ class FieldSource(Source):
         for column, (i, at) in zip(self.schema.columns, self.x, strict=True):
             values = blocks[i][:, at]
             if column.kind == "text":
-                inputs += list(
-                    _indicators(values, self.fields[i].columns[at].levels, column.levels)
-                )
+                codes = recode(values, self.fields[i].columns[at].levels, column.levels)
+                blank = codes * 0  # NaN where the text is missing or was not seen in training
+                inputs += [blank + (codes == code) for code in range(len(column.levels))]
             else:
                 inputs.append(values)
         return side_by_side(inputs)
 
     @staticmethod
-    def vector(blocks: list[np.ndarray], pick: Pick | float | None) -> np.ndarray | None:
+    def column(blocks: list[np.ndarray], pick: Pick | float) -> np.ndarray:
         if isinstance(pick, tuple):
-            return np.ascontiguousarray(blocks[pick[0]][:, pick[1]], np.float64)
-        return None if pick is None else np.full(len(blocks[0]), pick)
+            return blocks[pick[0]][:, pick[1]]
+        return np.full(len(blocks[0]), pick)
 
     def parts(self, ranges: Sequence[Range]) -> tuple[dict[Any, Any], list[Any]]:
         bare = copy(self)
         bare.fields, bare.grid, bare.locations = [], None, ()
-        cuts = [(*r, *(field.cut(*r) for field in self.fields)) for r in ranges]
+        cuts: list[Any] = [(*r, *(field.cut(*r) for field in self.fields)) for r in ranges]
         if self.readable:
             return {}, [_part(bare, *cut) for cut in cuts]
 
@@ -97,12 +97,14 @@ class FieldSource(Source):
         return graph, [TaskRef((name, i)) for i in range(len(cuts))]
 
     def locate(self, role: Literal["x", "y", "variance"], row: int, column: int = 0) -> str:
-        pick = self.y if role == "y" else self.variance
+        pick, note = self.y if role == "y" else self.variance, ""
         if role == "x":
-            pick = self.x[self.schema.columns.index(self.schema.input_columns[column])]
+            named = self.schema.input_columns[column]
+            pick = self.x[self.schema.columns.index(named)]
+            note = " (blank, or text not seen in training)" if named.kind == "text" else ""
         if not isinstance(pick, tuple):
             return super().locate(role, row, column)
-        return self.fields[pick[0]].where(row, pick[1])
+        return self.fields[pick[0]].where(row, pick[1]) + note
 
     def shaped(self, values: Any, name: str) -> Any:
         return values if self.grid is None else self.grid.shaped(values, name)
@@ -112,22 +114,3 @@ def _part(bare: FieldSource, start: int, stop: int, *fields: Field) -> Part:
     source = copy(bare)
     source.fields, source.readable = list(fields), True
     return Part(source, start, stop)
-
-
-def _indicators(codes: np.ndarray, stored: Sequence[str], levels: Sequence[str]) -> np.ndarray:
-    """(levels, rows) of 0 and 1, with NaN for text that is missing or not among `levels`."""
-    table = np.full((len(levels), len(stored) + 1), np.nan)
-    for code, text in enumerate(stored):
-        if text in levels:
-            table[:, code] = [text == level for level in levels]
-    return table[:, np.nan_to_num(codes, nan=-1).astype(np.intp)]
-
-
-def side_by_side(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """Vectors as the columns of a C-ordered float64 array, filled in pieces that stay in cache."""
-    out = np.empty((len(columns[0]), len(columns)))
-    size = max(2**15 // len(columns), 1024)
-    for first in range(0, len(out), size):
-        for i, column in enumerate(columns):
-            out[first : first + size, i] = column[first : first + size]
-    return out

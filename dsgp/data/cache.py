@@ -1,31 +1,37 @@
-"""What a process keeps between tasks: open handles, and rows that are slow to decode.
+"""What a process keeps between tasks: open handles, and rows that are slow to decode or fetch.
 
-Every key starts with a token made when the data was opened, so nothing outlives its opening.
+Every key starts with a token made when the data was opened, so no later opening sees stale rows.
+Rows are kept in nameless temporary files: the system's page cache makes them about as quick as
+memory, they do not count against a worker's memory limit, and they vanish with the process.
 """
 
+import atexit
 import os
+import shutil
 import tempfile
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
-MEMORY_BYTES = int(os.environ.get("DSGP_CACHE_MB", "160")) * 2**20
-DISK_BYTES = 8 * 2**30
-#: A block larger than this waits in a temporary file, not in memory.
+from dsgp.data.fields import overlaps
+
+FILE_BYTES = 64 * 2**20
+#: Only one block of more than this size is decoded at a time.
 LARGE_BYTES = 32 * 2**20
 
 
 class Cache:
     """Keeps the most recently used values, up to a total size. Each is made by one thread."""
 
-    def __init__(self, limit: int, size: Callable[[Any], int]) -> None:
+    def __init__(self, limit: Callable[[], int], size: Callable[[Any], int]) -> None:
         self.limit, self.size, self.used = limit, size, 0
         self._values: OrderedDict[Hashable, Any] = OrderedDict()
         self._making: dict[Hashable, threading.Lock] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def get(self, key: Hashable, make: Callable[[], Any]) -> Any:
         with self._lock:
@@ -41,52 +47,102 @@ class Cache:
             with self._lock:
                 self._making.pop(key, None)
 
+    def clear(self) -> None:
+        with self._lock:
+            self._values.clear()
+            self.used = 0
+
     def _keep(self, key: Hashable, value: Any) -> Any:
+        limit = self.limit()
         with self._lock:
             if key not in self._values:
                 self._values[key] = value
                 self.used += self.size(value)
-            while self.used > self.limit and len(self._values) > 1:
+            while self.used > limit and len(self._values) > 1:
                 self.used -= self.size(self._values.popitem(last=False)[1])
         return value
 
 
-class Spilled:
-    """A block of rows in a nameless temporary file, sliced like the array it was."""
+class _File:
+    """Holds pieces of many blocks, and is deleted with the last of them."""
 
-    _making = threading.Lock()
+    def __init__(self) -> None:
+        # The first few megabytes stay in memory, so small data needs no writable disk.
+        self.stream = tempfile.SpooledTemporaryFile(4 * 2**20)  # noqa: SIM115
+        self.lock, self.size = threading.Lock(), 0
 
-    def __init__(self, make: Callable[[], np.ndarray]) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._lock = threading.Lock()
-        with self._making:  # only one large block is in memory at a time
-            block = np.ascontiguousarray(make())
-            self._file.write(block.data)
-            self.shape, self.dtype, self.nbytes = block.shape, block.dtype, block.nbytes
-            del block
+    def append(self, values: np.ndarray) -> int:
+        with self.lock:
+            offset = self.stream.seek(self.size)
+            try:
+                self.size += self.stream.write(values.data)
+            except OSError as error:
+                raise no_room(error) from None
+        return offset
 
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        start, stop, _ = rows.indices(self.shape[0])
-        out = np.empty((stop - start, self.shape[1]), self.dtype)
-        with self._lock:
-            self._file.seek(start * self.shape[1] * self.dtype.itemsize)
-            self._file.readinto(out.data)
-        return out
+    def fill(self, out: np.ndarray, offset: int) -> None:
+        with self.lock:
+            self.stream.seek(offset)
+            self.stream.readinto(out.data)
 
     def __del__(self) -> None:
-        self._file.close()
+        self.stream.close()
 
 
-handles = Cache(256, lambda handle: 1)
-in_memory = Cache(MEMORY_BYTES, lambda block: block.nbytes + 512)
-on_disk = Cache(DISK_BYTES, lambda block: block.nbytes)
+class Block:
+    """Consecutive (rows, columns) arrays, put away and sliced by rows as if they were one."""
+
+    _file = _File()
+
+    def __init__(self, pieces: Iterable[np.ndarray]) -> None:
+        self._edges, self._places, self.nbytes = [0], [], 0
+        for piece in pieces:
+            if Block._file.size > FILE_BYTES:
+                Block._file = _File()
+            file = Block._file
+            self._places.append((file, file.append(np.ascontiguousarray(piece))))
+            self._edges.append(self._edges[-1] + len(piece))
+            self._width, self._dtype = piece.shape[1], piece.dtype
+            self.nbytes += piece.nbytes
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        start, stop, _ = rows.indices(self._edges[-1])
+        out = np.empty((stop - start, self._width), self._dtype)
+        row = 0
+        for i, first, last in overlaps(self._edges, start, stop):
+            file, offset = self._places[i]
+            file.fill(out[row : row + last - first], offset + first * out[0].nbytes)
+            row += last - first
+        return out
 
 
-def block(key: Hashable, n_bytes: int, make: Callable[[], np.ndarray]) -> np.ndarray | Spilled:
-    """The decoded (rows, columns) block under `key`, of about `n_bytes`."""
-    if n_bytes > LARGE_BYTES:
-        return on_disk.get(key, lambda: Spilled(make))
-    return in_memory.get(key, make)
+def _disk_limit() -> int:
+    if "DSGP_CACHE_MB" in os.environ:
+        return int(os.environ["DSGP_CACHE_MB"]) * 2**20
+    return min(8 * 2**30, (shutil.disk_usage(tempfile.gettempdir()).free + blocks.used) // 4)
+
+
+handles = Cache(lambda: 512, lambda handle: 1)
+blocks: Cache = Cache(_disk_limit, lambda block: max(block.nbytes, 2**16))
+atexit.register(handles.clear)  # HDF5 files cannot be closed once Python has begun to shut down
+_large = threading.RLock()
+
+
+def block(key: Hashable, pieces: Callable[[], Iterable[np.ndarray]], peak: int = 0) -> Block:
+    """The block under `key`, made from `pieces` if need be, which takes `peak` bytes of memory."""
+
+    def make() -> Block:
+        with _large if peak > LARGE_BYTES else nullcontext():
+            return Block(pieces())
+
+    return blocks.get(key, make)
+
+
+def no_room(error: OSError) -> RuntimeError:
+    return RuntimeError(
+        f"cannot keep decoded rows in {tempfile.gettempdir()}: {error.strerror}. Point TMPDIR at "
+        "a disk with room, or make a store that needs no decoding with `dsgp convert`"
+    )
 
 
 def new_token() -> str:

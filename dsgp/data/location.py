@@ -12,6 +12,7 @@ from dsgp.extras import require
 
 T = TypeVar("T")
 
+ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 RETRY_DELAYS = (0.1, 0.5, 2.0)
 _URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[\w.%-]+=[^\s'\"]*")
 _SECRET_OPTION = re.compile("key|secret|token|pass|auth|credential|connection", re.IGNORECASE)
@@ -40,7 +41,7 @@ class Location:
         """Where a zarr store object keeps its data, or None if only this process can tell."""
         from zarr.storage import FsspecStore, LocalStore
 
-        if isinstance(store, LocalStore):
+        if type(store) is LocalStore:
             return cls.of(store.root)
         if isinstance(store, FsspecStore):
             fs = getattr(store.fs, "sync_fs", store.fs)
@@ -66,6 +67,10 @@ class Location:
         return Path(str(self)).name
 
     @property
+    def zipped(self) -> bool:
+        return self.name.lower().endswith(".zip")
+
+    @property
     def fs(self) -> Any:
         import fsspec
 
@@ -74,15 +79,38 @@ class Location:
     def exists(self) -> bool:
         return Path(self.url).exists() if self.local else self.fs.exists(self.url)
 
+    def is_folder(self) -> bool:
+        if self.url.startswith("http"):
+            return False  # a web server has no listings to rely on
+        return Path(self.url).is_dir() if self.local else self.fs.isdir(self.url)
+
+    def children(self) -> list[Self]:
+        return [child for child in self._found(self.fs.ls(self.url, detail=False)) if child != self]
+
+    def glob(self) -> list[Self]:
+        return self._found(self.fs.glob(self.url))
+
+    def _found(self, names: list[str]) -> list[Self]:
+        urls = names if self.local else map(self.fs.unstrip_protocol, names)
+        return [replace(self, url=url.rstrip("/")) for url in urls]
+
     def open(self, mode: str = "rb") -> IO[bytes]:
         return Path(self.url).open(mode) if self.local else self.fs.open(self.url, mode)
 
+    def reopen(self) -> IO[bytes]:
+        """Open a file that is known to have been there."""
+        try:
+            return self.open()
+        except FileNotFoundError:
+            raise self.unseen() from None
+
     def store(self, *, read_only: bool = True) -> Any:
+        from zarr.core.sync import sync
         from zarr.storage import FsspecStore, LocalStore, ZipStore
 
-        if self.name.endswith(".zip"):
+        if self.zipped:
             if self.local:
-                return ZipStore(self.url, mode="r")
+                return sync(ZipStore.open(self.url, mode="r"))
             protocol = self.url.partition("://")[0]
             return FsspecStore.from_url(f"zip://::{self.url}", {protocol: self.options}, True)
         if self.local:
@@ -131,3 +159,9 @@ def _secrets(options: dict[str, Any]) -> list[str]:
         elif isinstance(value, str) and value and _SECRET_OPTION.search(name):
             found.append(value)
     return found
+
+
+def zip_members(archive: Any) -> list[str]:
+    """The files in a zip archive, without those that macOS adds."""
+    names = archive.namelist()
+    return [n for n in names if not n.endswith(("/", ".DS_Store")) and "__MACOSX/" not in n]

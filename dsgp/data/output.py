@@ -1,5 +1,6 @@
 """Per-row results, written to a zarr store by many workers or streamed into a table."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -10,6 +11,7 @@ import numpy as np
 
 from dsgp.data.boxes import box_shape, boxes, row_chunks
 from dsgp.data.location import Location
+from dsgp.data.schema import STORE_VERSION
 from dsgp.data.source import Source
 from dsgp.data.staging import check_output, drafting, publish, remove, target_of
 from dsgp.extras import require
@@ -20,7 +22,7 @@ def create_array(
     shape: Sequence[int],
     chunks: Sequence[int],
     dims: Sequence[str],
-    **more: Any,
+    **record: Any,
 ) -> Any:
     """A float64 zarr array with checksums, in which a chunk that was never written is NaN."""
     import zarr
@@ -36,25 +38,39 @@ def create_array(
         dimension_names=list(dims),
         config={"write_empty_chunks": True},
         overwrite=True,
-        **more,
+        attributes={"dsgp": {"version": STORE_VERSION, **record}},
     )
 
 
 @dataclass(frozen=True)
 class _Writer:
+    """Writes whole chunks into the draft that bears `stamp`, and notes each range when done."""
+
     draft: Location
     names: tuple[str, ...]
+    stamp: bytes
+
+    def owns_draft(self) -> bool:
+        mark = self.draft / "progress/token"
+        return mark.exists() and mark.fs.cat_file(mark.url) == self.stamp
+
+    def check(self) -> None:
+        if not self.draft.exists():
+            raise self.draft.unseen()
+        if not self.owns_draft():
+            raise RuntimeError(f"another prediction has taken over {self.draft}")
 
     def __call__(self, start: int, stop: int, values: np.ndarray) -> None:
+        self.draft.attempt(self.check)
+        self.draft.attempt(lambda: self._write(start, stop, values))
+
+    def _write(self, start: int, stop: int, values: np.ndarray) -> None:
         import zarr
 
-        if not (self.draft / "progress/token").exists():
-            raise self.draft.unseen()
         values = np.reshape(values, (stop - start, len(self.names)))
         for name, column in zip(self.names, values.T, strict=True):
-            array = zarr.open_array(
-                (self.draft / name).store(read_only=False), mode="r+", zarr_format=3
-            )
+            store = (self.draft / "store" / name).store(read_only=False)
+            array = zarr.open_array(store, mode="r+", zarr_format=3)
             array = array.with_config({"write_empty_chunks": True})
             for box in boxes(array.shape, start, stop):
                 size = np.prod(box_shape(box))
@@ -83,14 +99,16 @@ class ZarrOutput:
         self._draft = draft = self._target.with_ending(".partial")
         self._grid, self._overwrite = source.grid, overwrite
         check_output(self._target, overwrite, source.locations)
+        _check_names(names, source)
         dims, shape = (
             (self._grid.dims, self._grid.shape) if self._grid else (["row"], [source.n_rows])
         )
         chunks, self._ranges = row_chunks(shape, min(max(source.n_rows // 64, 2**14), 2**19))
-        self.write = _Writer(draft, tuple(names))
+        self.write = _Writer(
+            draft, tuple(names), repr((token, list(names), shape, chunks)).encode()
+        )
 
-        mark, stamp = draft / "progress/token", repr((token, names, shape, chunks)).encode()
-        if not (mark.exists() and mark.fs.cat_file(mark.url) == stamp):
+        if not self.write.owns_draft():
             if draft.exists() and not overwrite:
                 raise FileExistsError(
                     f"{draft} is the unfinished output of another model or other data: "
@@ -98,32 +116,36 @@ class ZarrOutput:
                 )
             remove(draft)
             for name in names:
-                create_array(draft / name, shape, chunks, dims, attributes=self._attributes())
+                create_array(draft / "store" / name, shape, chunks, dims)
             if draft.local:
-                Path(mark.url).parent.mkdir()
-            mark.fs.pipe_file(mark.url, stamp)
+                Path(draft.url, "progress").mkdir()
+            draft.fs.pipe_file((draft / "progress/token").url, self.write.stamp)
         self.pending = self._unwritten()
 
-    def _attributes(self) -> dict[str, Any]:
-        return {"dsgp": {"version": 1}}
-
     def _unwritten(self) -> list[tuple[int, int]]:
-        progress = self._draft / "progress"
-        done = {Path(name).name for name in progress.fs.ls(progress.url, detail=False)}
+        done = {mark.name for mark in (self._draft / "progress").children()}
         return [(start, stop) for start, stop in self._ranges if f"{start}-{stop}" not in done]
 
     def finish(self) -> None:
         import zarr
 
+        self.write.check()
         if left := self._unwritten():
             raise RuntimeError(f"rows {left[0][0]} to {left[0][1]} of {self._draft} are unwritten")
         check_output(self._target, self._overwrite)
-        store = self._draft.store(read_only=False)
-        zarr.open_group(store, mode="a", zarr_format=3)
+        store = (self._draft / "store").store(read_only=False)
+        zarr.open_group(store, mode="a", zarr_format=3, use_consolidated=False)
         if self._grid:
             self._grid.write_coordinates(store)
-        remove(self._draft / "progress")
-        publish(self._draft, self._target)
+        with warnings.catch_warnings(action="ignore"):  # that this is not yet in the standard
+            zarr.consolidate_metadata(store)
+        publish(self._draft / "store", self._target)
+        remove(self._draft)
+
+
+def _check_names(names: Sequence[str], source: Source | None) -> None:
+    for name in set(names).intersection(source.grid.coords if source and source.grid else ()):
+        raise ValueError(f"the grid has a coordinate {name!r}, as the results do: rename it")
 
 
 def write_table(
@@ -139,6 +161,7 @@ def write_table(
     parquet = target.name.lower().endswith((".parquet", ".pq"))
     if not parquet and not target.name.lower().endswith(".csv"):
         raise ValueError(f"cannot tell how to write {target}: end it in .zarr, .parquet or .csv")
+    _check_names(names, source)
     arrow = require("pyarrow", "tables")
     module = require("pyarrow.parquet" if parquet else "pyarrow.csv", "tables")
 

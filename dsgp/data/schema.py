@@ -5,6 +5,9 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 Kind = Literal["number", "time", "text"]
+KIND_WORDS = {"number": "numbers", "time": "times", "text": "text"}
+#: The newest version of the `dsgp` attribute, which is on every array that dsgp writes.
+STORE_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,10 @@ class Column:
         if self.kind == "text":
             return [f"{self.name}={level}" for level in self.levels]
         return [self.name]
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Self:
+        return cls(record["name"], record["kind"], tuple(record["levels"]))
 
 
 @dataclass(frozen=True)
@@ -57,5 +64,5 @@ class Schema:
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:
-        columns = tuple(Column(c["name"], c["kind"], tuple(c["levels"])) for c in record["columns"])
+        columns = tuple(map(Column.from_json, record["columns"]))
         return cls(columns, record["named"], record["target"], record["variance"])

@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dsgp.data import cache
-from dsgp.data.location import Location
-
-ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
+from dsgp.data.location import ZARR_MARKS, Location
 
 
 def target_of(path: Any, storage_options: dict[str, Any] | None = None) -> Location:
@@ -34,8 +32,8 @@ def check_output(path: Any, overwrite: bool, inputs: Sequence[Location] = ()) ->
             raise PermissionError(f"cannot write {target}: {folder} is not a writable folder")
     if not target.attempt(target.exists):
         return
-    if target.fs.isdir(target.url):
-        if not target.fs.ls(target.url):
+    if target.is_folder():
+        if not target.children():
             return
         if not any((target / mark).exists() for mark in ZARR_MARKS):
             raise FileExistsError(
@@ -59,7 +57,7 @@ def publish(draft: Location, target: Location) -> None:
             Path(target.url).rename(old.url)
         Path(draft.url).replace(target.url)
         remove(old)
-    elif target.fs.isdir(draft.url):
+    elif draft.is_folder():
         # An object store cannot rename. A store is whole only while it has its root metadata.
         for mark in ZARR_MARKS:
             remove(target / mark)

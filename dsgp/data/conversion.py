@@ -1,0 +1,84 @@
+"""Any source, streamed into a zarr store that is quick to read and keeps the columns' names."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from dsgp.data.assemble import FieldSource, Pick
+from dsgp.data.fields import Dataset, side_by_side
+from dsgp.data.formats import open_any
+from dsgp.data.location import Location
+from dsgp.data.opening import Data
+from dsgp.data.output import create_array
+from dsgp.data.roles import as_source
+from dsgp.data.schema import Column
+from dsgp.data.staging import check_output, drafting, target_of
+
+CHUNK_BYTES = 2**22
+
+
+def convert(
+    data: Any,
+    store: Any,
+    *,
+    overwrite: bool = False,
+    storage_options: dict[str, Any] | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> FieldSource:
+    """Write `data`, or what `open_data` chose of it, as arrays `X`, `y` and `y_variance`.
+
+    `progress(rows done, rows in all)` is called after each chunk. Returns what was read.
+    """
+    import zarr
+
+    target, data = target_of(store, storage_options), Data.of(data)
+    check_output(target, overwrite)
+    opened = open_any(data.source, "X", data.options)
+    has_target = data.y is not None or (isinstance(opened, Dataset) and opened.target is not None)
+    source = as_source(data, target=has_target)
+    assert isinstance(source, FieldSource)
+    picks: dict[str, Any] = {"X": source.x, "y": [source.y], "y_variance": [source.variance]}
+    picks = {name: found for name, found in picks.items() if found != [None]}
+    step = max(min(CHUNK_BYTES // (8 * len(source.x)), source.n_rows), 1)
+
+    with drafting(target, overwrite, source.locations) as draft, ThreadPoolExecutor(1) as writer:
+        arrays = {name: _create(draft, source, name, picks[name], step) for name in picks}
+
+        def write(start: int, stop: int, blocks: list[np.ndarray]) -> None:
+            for name, array in arrays.items():
+                values = side_by_side([source.column(blocks, pick) for pick in picks[name]])
+                array[start:stop] = values if name == "X" else values[:, 0]
+
+        # One chunk is compressed and written while the next is read.
+        writing: Future[None] = writer.submit(lambda: None)
+        for start in range(0, source.n_rows, step):
+            stop = min(start + step, source.n_rows)
+            blocks = [field.read(start, stop) for field in source.fields]
+            writing.result()
+            writing = writer.submit(write, start, stop, blocks)
+            if progress:
+                progress(stop, source.n_rows)
+        writing.result()
+        zarr.create_group(draft.store(read_only=False), zarr_format=3)
+    return source
+
+
+def _create(
+    draft: Location, source: FieldSource, name: str, picks: Sequence[Pick | float], step: int
+) -> Any:
+    record: dict[str, Any] = {}
+    if name == "X":
+        columns = [source.fields[i].columns[at] for i, at in source.x]
+        names = (column.name for column in source.schema.columns)
+        record = {
+            "named": source.schema.named,
+            "columns": [asdict(replace(c, name=n)) for c, n in zip(columns, names, strict=True)],
+        }
+    elif own := source.schema.target if name == "y" else source.schema.variance:
+        record = {"named": True, "columns": [asdict(Column(own))]}
+    tail = (len(picks),) if name == "X" else ()
+    dims = ("row", "column")[: 1 + len(tail)]
+    return create_array(draft / name, (source.n_rows, *tail), (step, *tail), dims, **record)

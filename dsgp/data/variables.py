@@ -1,0 +1,259 @@
+"""xarray's variables as columns: NetCDF files, stores that xarray wrote, and xarray objects."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+import xarray
+
+from dsgp.data import cache
+from dsgp.data.arrays import with_text_parsed
+from dsgp.data.boxes import boxes
+from dsgp.data.fields import (
+    BATCH_VALUES,
+    Dataset,
+    Field,
+    MemoryField,
+    Options,
+    Ref,
+    as_numbers,
+    join,
+    read_blocks,
+)
+from dsgp.data.grid import Grid, spread
+from dsgp.data.location import Location
+from dsgp.data.schema import Column
+
+#: What NetCDF gives for a float that was never written, and xarray passes on.
+NETCDF_FILL = 9.969209968386869e36
+#: A variable of up to this many values is loaded whole.
+SMALL = 2**17
+#: The most values that are decoded at once for the sake of reading whole chunks.
+LARGEST_BLOCK = 2**24
+
+
+class Reopened:
+    """A data set on disk, which each process opens for itself. `guards` know its zarr arrays."""
+
+    def __init__(
+        self, location: Location, opener: Callable[[], Any], guards: Mapping[str, Any] | None = None
+    ) -> None:
+        self.location, self.opener, self.guards = location, opener, guards or {}
+        self.token = cache.new_token()
+
+    def dataset(self) -> Any:
+        try:
+            return cache.handles.get(self.token, lambda: self.location.attempt(self.opener))
+        except FileNotFoundError:
+            raise self.location.unseen() from None
+
+
+class _Spread(Field):
+    """A variable, repeated along the dimensions of the grid that it lacks."""
+
+    def __init__(self, variable: Any, name: str, label: str, sizes: Mapping[str, int]) -> None:
+        self.name, self.label = name, f"variable {name!r} of {label}"
+        self.dims, self.shape = tuple(sizes), tuple(sizes.values())
+        self.variable = variable
+        other = [n for dim, n in variable.sizes.items() if dim not in sizes]
+        # Dates in a climate model's calendar are objects.
+        dates = variable.dtype.kind == "O" and hasattr(
+            variable[(0,) * variable.ndim].item(), "calendar"
+        )
+        self.describe_array(
+            name, (prod(self.shape), *other), np.dtype("M8") if dates else variable.dtype
+        )
+        self.layout = f"{variable.dtype} on ({', '.join(variable.dims)})"
+        if chunks := variable.encoding.get("preferred_chunks"):
+            self.layout += f", chunks of {tuple(chunks.values())}"
+
+    def _rows(self, variable: Any, start: int, stop: int) -> np.ndarray:
+        values = join([spread(variable, self.dims, b) for b in boxes(self.shape, start, stop)])
+        if values.dtype.kind == "O" and self.columns[0].kind == "time":
+            import cftime
+
+            values = cftime.date2num(values, "seconds since 1970-01-01").astype(np.float64)
+        elif (
+            values.dtype.kind == "f"
+            and values.itemsize > 2
+            and (unset := values == NETCDF_FILL).any()
+        ):
+            values = np.where(unset, np.nan, values)
+        return as_numbers(values)
+
+    def where(self, row: int, column: int) -> str:
+        point = zip(self.dims, np.unravel_index(row, self.shape), strict=True)
+        return f"{super().where(row, column)} ({', '.join(f'{d}[{i}]' for d, i in point)})"
+
+
+class HeldVariable(_Spread):
+    """A variable of an xarray object in this process."""
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self._rows(self.variable, start, stop)
+
+    def cut(self, start: int, stop: int) -> Field:
+        if self.variable.size <= min(stop - start, SMALL) or stop == start:
+            return self
+        return MemoryField.holding(self, self.read(start, stop), start)
+
+
+class StoredVariable(_Spread):
+    """A variable on disk. It is decoded once, in blocks of whole chunks where those are small."""
+
+    def __init__(self, source: Reopened, name: str, label: str, sizes: Mapping[str, int]) -> None:
+        variable = source.dataset().variables[name]
+        super().__init__(variable, name, label, sizes)
+        self.source, self.variable, self.token = source, None, cache.new_token()
+        self.sizes, self.small = dict(variable.sizes), variable.size <= SMALL
+        width = len(self.columns)
+        depth = variable.encoding.get("preferred_chunks", {}).get(self.dims[0], 1)
+        slab = max(depth * prod(self.shape[1:]), 1)
+        self.block = min(max(BATCH_VALUES // (slab * width), 1) * slab, LARGEST_BLOCK // width)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        if self.small:
+            return self._rows(cache.handles.get(self.token, self._load), start, stop)
+        if self.columns[0].kind == "text":
+            return self._decode(start, stop)
+        return read_blocks(start, stop, self.block, self._block)
+
+    def _block(self, first: int) -> cache.Block:
+        last = min(first + self.block, self.n_rows)
+        return cache.block((self.token, first), lambda: [self._decode(first, last)], 8 * self.block)
+
+    def _open(self, wanted: Sequence[Mapping[str, slice]]) -> Any:
+        """The variable at its pinned size, with no chunk lost among the `wanted` selections."""
+        variable = self.source.dataset().variables[self.name].to_base_variable()
+        pinned = {dim: slice(0, n) for dim, n in self.sizes.items()}
+        if any(variable.sizes.get(dim, 0) < n for dim, n in self.sizes.items()):
+            raise ValueError(f"{self.label} has shrunk since it was opened")
+        for sides in wanted if self.name in self.source.guards else ():
+            self.source.guards[self.name].check(tuple(sides.get(d, pinned[d]) for d in pinned))
+        return variable.isel(pinned)
+
+    def _load(self) -> Any:
+        variable = self._open([{}])
+        return self.source.location.attempt(lambda: variable.compute(scheduler="sync"))
+
+    def _decode(self, start: int, stop: int) -> np.ndarray:
+        found = boxes(self.shape, start, stop)
+        variable = self._open([dict(zip(self.dims, box, strict=True)) for box in found])
+        return self.source.location.attempt(lambda: self._rows(variable, start, stop))
+
+
+class Variables(Dataset):
+    """A data set's variables and dimensions. The rows are the points of the target's grid."""
+
+    def __init__(self, source: Any, label: str, options: Options) -> None:
+        self.source, self.label, self.options = source, label, options
+        self.stored = isinstance(source, Reopened)
+        self.data = source.dataset() if self.stored else source
+        if isinstance(source, xarray.DataArray):
+            self.target = "values" if source.name in (None, *source.coords) else str(source.name)
+            self.data = source.to_dataset(name=self.target)
+        self.names = [str(name) for name in dict.fromkeys([*self.data.variables, *self.data.dims])]
+        self._adopted: set[str] = set()
+        if "X" in self.data.data_vars and self.data["X"].ndim == 2:
+            self.positional = True
+            self.target, self.variance = (
+                n if n in self.names else None for n in ("y", "y_variance")
+            )
+
+    def adopt(self, value: Any, role: str) -> Any:
+        if not isinstance(value, xarray.DataArray):
+            return value
+        name = role if value.name in (None, *self.data.coords) else str(value.name)
+        while name in self._adopted or (name in self.data.coords) or name in self.data.dims:
+            name += "_"
+        for dim in set(value.indexes) & set(self.data.coords):
+            if not np.array_equal(value[dim], self.data[dim]):
+                raise ValueError(f"{role} and {self.label} have different {dim!r} coordinates")
+        if name in self.data.data_vars and name not in (self.target, value.name):
+            name += "_"
+        self.data = self.data.assign({name: value.variable})
+        self._adopted.add(name)
+        self.names += [] if name in self.names else [name]
+        return name
+
+    def _dims(self, name: str) -> tuple[str, ...]:
+        dims = self.data[name].dims if name in self.data.variables else (name,)
+        return dims[:1] if self.positional and name == "X" else dims
+
+    def inputs(self) -> list[str]:
+        if self.positional:
+            return ["X"]
+        dims = self._dims(self.target) if self.target else tuple(self.data.dims)
+        if len(dims) == 1 and dims[0] not in self.data.coords:  # a table, not a grid
+            others = [n for n in super().inputs() if n in self.data.variables]
+            return [name for name in others if self._dims(name) == dims] or list(dims)
+        return list(dims)
+
+    def columns(self, names: Sequence[str], known: Mapping[str, Column]) -> list[list[Ref]]:
+        used = dict.fromkeys(dim for name in names for dim in self._dims(name))
+        models = (self._dims(n) for n in (self.target, *self.data.data_vars, *names) if n)
+        model = next((dims for dims in models if set(used) <= set(dims)), tuple(used))
+        if self.target in names and (extra := set(used) - set(self._dims(self.target))):
+            raise ValueError(
+                f"the inputs vary along {sorted(extra)}, but the target {self.target!r} does not: "
+                "select or average along that dimension first"
+            )
+        dims = [dim for dim in model if dim in used]
+        if not dims:
+            raise ValueError(f"{self.label} has no rows: {names} are single values")
+        grid = Grid(self.data, dims)
+        self.grid = grid if len(dims) > 1 or grid.coords or not self.stored else None
+        return [self._field(name, dims, known).refs for name in names]
+
+    def array(self, name: str) -> Field:
+        """One variable as a plain array, rows first."""
+        return self._field(name, self.data[name].dims[:1], {})
+
+    def survey(self) -> list[Field]:
+        names = [name for name in self.names if name in self.data.variables and self._dims(name)]
+        return [self._field(name, self._dims(name), {}) for name in names]
+
+    def _field(self, name: str, dims: Sequence[str], known: Mapping[str, Column]) -> Field:
+        sizes = {dim: self.data.sizes[dim] for dim in dims}
+        variable = self.data[name].variable.to_base_variable() if self._held(name) else None
+        field: Field
+        if variable is None:
+            field = StoredVariable(self.source, name, self.label, sizes)
+        elif variable.chunks and variable.size > SMALL // 128 and variable.dtype.kind != "O":
+            field = _lazy(variable, name, self.label, sizes)
+        else:
+            field = HeldVariable(
+                variable.compute() if variable.chunks else variable, name, self.label, sizes
+            )
+            field.in_memory = not self.stored and not any(
+                v.chunks for v in self.data.variables.values()
+            )
+        return with_text_parsed(field, self.options, known)
+
+    def _held(self, name: str) -> bool:
+        return not self.stored or name in self._adopted or name not in self.data.variables
+
+
+def _lazy(variable: Any, name: str, label: str, sizes: Mapping[str, int]) -> Field:
+    from dsgp.data.dask_array import DaskField
+
+    other = {dim: n for dim, n in variable.sizes.items() if dim not in sizes}
+    array = variable.set_dims({**sizes, **other}).data
+    if len(sizes) > 1:
+        array = array.rechunk(("auto", *[-1] * (array.ndim - 1)), block_size_limit=2**25)
+    return DaskField(array.reshape(-1, *other.values()), f"variable {name!r} of {label}", name)
+
+
+def open_netcdf(locations: Sequence[Location], label: str, options: Options) -> Variables:
+    return Variables(Reopened(locations[0], partial(_open_files, locations)), label, options)
+
+
+def _open_files(locations: Sequence[Location]) -> Any:
+    files: list[Any] = [place.url if place.local else place.open() for place in locations]
+    if len(files) == 1:
+        return xarray.open_dataset(files[0], cache=False, create_default_indexes=False)
+    return xarray.open_mfdataset(
+        files, data_vars="minimal", coords="minimal", compat="no_conflicts", join="exact"
+    )
