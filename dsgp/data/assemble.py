@@ -40,31 +40,34 @@ class FieldSource(Source):
         self.readable = not any(field.lazy for field in self.fields)
         held = [ref.field.in_memory for ref in (refs if y else x)]
         self.in_memory = self.readable and any(held)
-        self._x_is_a_field = list(x) == x[0].field.refs and all(
-            column.kind != "text" for column in schema.columns
-        )
 
-    def blocks(self, start: int, stop: int) -> Iterator[list[np.ndarray]]:
-        """Each field's values, a batch of rows at a time."""
+    def read(self, start: int, stop: int) -> Iterator[Rows]:
         width = max(sum(len(f.columns) for f in self.fields), len(self.schema.input_names))
         size = max(BATCH_VALUES // width, 1)
         step = max(self.fields, key=lambda field: len(field.columns)).step
         size = max(size // step, 1) * step if step <= 2 * size else size
         edges = [start, *range(start - start % size + size, stop, size), stop]
         for first, last in pairwise(edges if stop > start else []):
-            yield [field.read(first, last) for field in self.fields]
-
-    def read(self, start: int, stop: int) -> Iterator[Rows]:
-        for blocks in self.blocks(start, stop):
+            blocks = [field.read(first, last) for field in self.fields]
             y, variance = (
-                None if pick is None else np.ascontiguousarray(self.column(blocks, pick), float)
+                None if pick is None else self.gather(blocks, [pick])[:, 0]
                 for pick in (self.y, self.variance)
             )
             yield Rows(self._inputs(blocks), y, variance)
 
+    @staticmethod
+    def gather(blocks: list[np.ndarray], picks: Sequence[Any]) -> np.ndarray:
+        """Columns of the fields' `blocks`, or a constant, in C order and float64."""
+        if not isinstance(picks[0], tuple):
+            return np.full((len(blocks[0]), 1), picks[0])
+        (i, left), n = picks[0], len(picks)
+        if list(picks) == [(i, at) for at in range(left, left + n)]:
+            return np.ascontiguousarray(blocks[i][:, left : left + n], np.float64)
+        return side_by_side([blocks[i][:, at] for i, at in picks])
+
     def _inputs(self, blocks: list[np.ndarray]) -> np.ndarray:
-        if self._x_is_a_field:
-            return np.ascontiguousarray(blocks[0], np.float64)
+        if not any(column.levels for column in self.schema.columns):
+            return self.gather(blocks, self.x)
         inputs = []
         for column, (i, at) in zip(self.schema.columns, self.x, strict=True):
             values = blocks[i][:, at]
@@ -75,12 +78,6 @@ class FieldSource(Source):
             else:
                 inputs.append(values)
         return side_by_side(inputs)
-
-    @staticmethod
-    def column(blocks: list[np.ndarray], pick: Pick | float) -> np.ndarray:
-        if isinstance(pick, tuple):
-            return blocks[pick[0]][:, pick[1]]
-        return np.full(len(blocks[0]), pick)
 
     def parts(self, ranges: Sequence[Range]) -> tuple[dict[Any, Any], list[Any]]:
         bare = copy(self)

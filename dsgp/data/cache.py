@@ -19,7 +19,9 @@ import numpy as np
 
 from dsgp.data.fields import overlaps
 
-FILE_BYTES = 64 * 2**20
+_FILE_BYTES = 64 * 2**20
+#: The first few megabytes of a file stay in memory, so small data needs no writable disk.
+_SPOOL_BYTES = 4 * 2**20
 #: Only one block of more than this size is decoded at a time.
 LARGE_BYTES = 32 * 2**20
 
@@ -67,14 +69,15 @@ class _File:
     """Holds pieces of many blocks, and is deleted with the last of them."""
 
     def __init__(self) -> None:
-        # The first few megabytes stay in memory, so small data needs no writable disk.
-        self.stream = tempfile.SpooledTemporaryFile(4 * 2**20)  # noqa: SIM115
+        self.stream = tempfile.SpooledTemporaryFile(_SPOOL_BYTES)  # noqa: SIM115
         self.lock, self.size = threading.Lock(), 0
 
     def append(self, values: np.ndarray) -> int:
         with self.lock:
             offset = self.stream.seek(self.size)
             try:
+                if values.nbytes > _SPOOL_BYTES:
+                    self.stream.rollover()  # or it would be copied in memory first
                 self.size += self.stream.write(values.data)
             except OSError as error:
                 raise no_room(error) from None
@@ -97,7 +100,7 @@ class Block:
     def __init__(self, pieces: Iterable[np.ndarray]) -> None:
         self._edges, self._places, self.nbytes = [0], [], 0
         for piece in pieces:
-            if Block._file.size > FILE_BYTES:
+            if Block._file.size > _FILE_BYTES:
                 Block._file = _File()
             file = Block._file
             self._places.append((file, file.append(np.ascontiguousarray(piece))))

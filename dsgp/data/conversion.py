@@ -1,14 +1,13 @@
 """Any source, streamed into a zarr store that is quick to read and keeps the columns' names."""
 
+import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from typing import Any
 
-import numpy as np
-
 from dsgp.data.assemble import FieldSource, Pick
-from dsgp.data.fields import Dataset, side_by_side
+from dsgp.data.fields import Dataset
 from dsgp.data.formats import open_any
 from dsgp.data.location import Location
 from dsgp.data.opening import Data
@@ -44,24 +43,24 @@ def convert(
     picks = {name: found for name, found in picks.items() if found != [None]}
     step = max(min(CHUNK_BYTES // (8 * len(source.x)), source.n_rows), 1)
 
-    with drafting(target, overwrite, source.locations) as draft, ThreadPoolExecutor(1) as writer:
+    with drafting(target, overwrite, source.locations) as draft:
         arrays = {name: _create(draft, source, name, picks[name], step) for name in picks}
 
-        def write(start: int, stop: int, blocks: list[np.ndarray]) -> None:
-            for name, array in arrays.items():
-                values = side_by_side([source.column(blocks, pick) for pick in picks[name]])
-                array[start:stop] = values if name == "X" else values[:, 0]
-
-        # One chunk is compressed and written while the next is read.
-        writing: Future[None] = writer.submit(lambda: None)
-        for start in range(0, source.n_rows, step):
+        def write(start: int) -> int:
             stop = min(start + step, source.n_rows)
             blocks = [field.read(start, stop) for field in source.fields]
-            writing.result()
-            writing = writer.submit(write, start, stop, blocks)
-            if progress:
-                progress(stop, source.n_rows)
-        writing.result()
+            for name, array in arrays.items():
+                values = source.gather(blocks, picks[name])
+                array[start:stop] = values if name == "X" else values[:, 0]
+            return stop
+
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
+        try:
+            for done in pool.map(write, range(0, source.n_rows, step)):
+                if progress:
+                    progress(done, source.n_rows)
+        finally:
+            pool.shutdown(cancel_futures=True)
         zarr.create_group(draft.store(read_only=False), zarr_format=3)
     return source
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -96,12 +97,21 @@ class CsvFile:
         )
         try:
             with open_bytes(layout.location) as file:
-                yield from pa.csv.open_csv(file, reading, parsing, converting)
+                yield from _ahead(pa.csv.open_csv(file, reading, parsing, converting))
         except pa.ArrowInvalid as error:
             if faults or not re.search("Empty CSV|Could not skip", str(error)):
                 raise ValueError(
                     faults[0] if faults else f"cannot read {layout.location}: {error}"
                 ) from None
+
+
+def _ahead(batches: Iterator[Any]) -> Iterator[Any]:
+    """The same batches, each split into cells while the one before is turned into numbers."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(next, batches, None)
+            yield batch
 
 
 def _filled(batch: Any) -> Any:

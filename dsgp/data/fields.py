@@ -186,7 +186,7 @@ class Table(Dataset):
 
     def respell(self, wanted: Sequence[str]) -> None:
         # Letter case tells short names apart: t and T are time and temperature.
-        for name in wanted:
+        for name in set(wanted) - set(self.names):
             alike = [i for i, own in enumerate(self.names) if own.casefold() == name.casefold()]
             if len(alike) == 1 and len(name) > 2 and self.names[alike[0]] not in wanted:
                 self.names[alike[0]] = name

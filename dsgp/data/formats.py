@@ -15,7 +15,7 @@ from dsgp.data.arrays import Arrays, array_field, stack, unmasked
 from dsgp.data.fields import Dataset, Field, MemoryField, Options
 from dsgp.data.frames import DaskFrame, Frame
 from dsgp.data.location import ZARR_MARKS, Location, zip_members
-from dsgp.data.raw import open_npy, open_npz
+from dsgp.data.raw import open_mapped, open_npy, open_npz
 from dsgp.extras import require
 
 ENDINGS = {
@@ -43,6 +43,8 @@ def open_any(source: Any, role: str, options: Options, as_array: bool = False) -
     several = isinstance(source, list | tuple) and len(source) > 0
     if is_path(source) or (several and all(map(is_path, source)) and role == "X"):
         return _open_paths(source if several else [source], options)
+    if isinstance(source, np.memmap) and (mapped := open_mapped(source, role)):
+        return mapped
     if "zarr" in libraries:
         return _open_zarr(source, options)
     if "xarray" in libraries:
@@ -132,16 +134,14 @@ def _members(location: Location) -> list[str]:
 
 def _expand(location: Location) -> list[tuple[str, Location]]:
     """The kind and location of each file or store that a path, folder or pattern stands for."""
-    if location.name.lower().endswith(".zarr") and not location.local and "*" not in location.url:
-        return [("zarr", location)]  # a web server need not answer for a folder
+    if not _kind_by_name(location) and any((location / mark).exists() for mark in ZARR_MARKS):
+        return [("zarr", location)]
     if not location.exists():
         found = location.glob() if re.search(r"[*?[]", str(location)) else []
         if not found:
             raise FileNotFoundError(f"{location} does not exist")
     elif not location.is_folder():
         return [(_kind_of_file(location), location)]
-    elif any((location / mark).exists() for mark in ZARR_MARKS):
-        return [("zarr", location)]
     else:
         found = [p for p in location.children() if _kind_by_name(p) or p.is_folder()]
         if not found or ".zarr" in location.name:

@@ -1,6 +1,7 @@
 """The dimensions and coordinates of a grid, to give per-row results their shape back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -26,14 +27,17 @@ def spread(variable: Any, dims: Sequence[str], box: Box) -> np.ndarray:
 class Grid:
     """Rows are the points of the grid in C order: the last dimension changes fastest."""
 
-    def __init__(self, dataset: Any, dims: Sequence[str]) -> None:
-        self.dims = tuple(dims)
+    def __init__(self, dataset: Any, dims: Sequence[str], run: Callable[[Any], Any]) -> None:
+        self.dims, self._run = tuple(dims), run
         self.shape = tuple(dataset.sizes[dim] for dim in dims)
-        self.coords = {
-            name: coord.variable
-            for name, coord in dataset.coords.items()
-            if set(coord.dims) <= set(dims)
-        }
+        coords = dataset.coords.variables
+        self.variables = {n: v for n, v in coords.items() if set(v.dims) <= set(dims)}
+
+    @cached_property
+    def coords(self) -> dict[str, Any]:
+        """The coordinates in memory, which only results need."""
+        found = self.variables.items()
+        return self._run(lambda: {name: v.to_base_variable().compute() for name, v in found})
 
     def shaped(self, values: Any, name: str) -> Any:
         dims = (*self.dims, f"{name}_index")[: len(self.dims) + values.ndim - 1]
@@ -41,7 +45,7 @@ class Grid:
         return xarray.DataArray(values, self.coords, dims, name)
 
     def write_coordinates(self, store: Any) -> None:
-        coords = {name: v.to_base_variable().compute() for name, v in self.coords.items()}
+        coords = {name: v.copy(deep=False) for name, v in self.coords.items()}
         for variable in coords.values():
             variable.encoding = {}  # that of the format it was read from
         xarray.Dataset(coords=coords).to_zarr(

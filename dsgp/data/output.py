@@ -144,7 +144,7 @@ class ZarrOutput:
 
 
 def _check_names(names: Sequence[str], source: Source | None) -> None:
-    for name in set(names).intersection(source.grid.coords if source and source.grid else ()):
+    for name in set(names).intersection(source.grid.variables if source and source.grid else ()):
         raise ValueError(f"the grid has a coordinate {name!r}, as the results do: rename it")
 
 

@@ -1,8 +1,11 @@
 """Arrays that lie uncompressed in a file: `.npy`, and the scratch copies of `.npz` and CSV."""
 
+import io
 import tempfile
+import threading
 import weakref
 import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -14,6 +17,9 @@ from dsgp.data import cache
 from dsgp.data.arrays import Arrays
 from dsgp.data.fields import BATCH_VALUES, Field, Options, as_numbers
 from dsgp.data.location import Location
+
+#: A memory map of this size is data on disk. A smaller one is an array like any other.
+MAPPED_BYTES = 2**28
 
 
 class Scratch:
@@ -110,19 +116,51 @@ def open_npy(location: Location) -> Field:
         return RawField(_Bytes(location), label, "", _header(file, label), file.tell())
 
 
-def _member(location: Location, name: str) -> Iterator[bytes]:
-    with location.reopen() as file, zipfile.ZipFile(file).open(f"{name}.npy") as member:
-        yield from iter(partial(member.read, 8 * BATCH_VALUES), b"")
+def _member(location: Location, name: str, size: int = 8 * BATCH_VALUES) -> Iterator[bytes]:
+    try:
+        with location.reopen() as file, zipfile.ZipFile(file).open(f"{name}.npy") as member:
+            yield from iter(partial(member.read, size), b"")
+    except (zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"array {name!r} of {location} is damaged: {error}") from None
+
+
+class _NpzField(RawField):
+    """An array of an archive, unpacked only if it is used."""
+
+    _unpacking = threading.Lock()
+
+    def __init__(self, location: Location, name: str) -> None:
+        self._pieces = partial(_member, location, name)
+        label = f"array {name!r} of {location}"
+        start = io.BytesIO(next(self._pieces(2**16), b""))
+        super().__init__(None, label, name, _header(start, label), start.tell())
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return RawField.read(self.cut(start, stop), start, stop)
+
+    def cut(self, start: int, stop: int) -> RawField:
+        with self._unpacking:
+            self.file = self.file or Scratch(self._pieces(), self._pieces)
+        return self
 
 
 def open_npz(location: Location, members: list[str], options: Options) -> Arrays:
-    def field(name: str) -> Field:
-        label, pieces = f"array {name!r} of {location}", partial(_member, location, name)
-        try:
-            scratch = Scratch(pieces(), pieces)
-        except zipfile.BadZipFile as error:
-            raise ValueError(f"{label} is damaged: {error}") from None
-        with scratch.path.open("rb") as file:
-            return RawField(scratch, label, name, _header(file, label), file.tell())
+    names = [name.removesuffix(".npy") for name in members]
+    return Arrays(str(location), names, partial(_NpzField, location), options)
 
-    return Arrays(str(location), [name.removesuffix(".npy") for name in members], field, options)
+
+def open_mapped(array: np.memmap, label: str) -> Field | None:
+    """A large memory map as its file, for workers to read rather than be sent."""
+    whole = array
+    while isinstance(whole.base, np.memmap):
+        whole = whole.base
+    if array.nbytes < MAPPED_BYTES or not array.flags.c_contiguous or array.dtype.names:
+        return None
+    if array.mode not in ("r", "r+", "w+") or not (
+        array.filename and Path(array.filename).exists()
+    ):
+        return None
+    whole.flush()
+    offset = whole.offset + array.ctypes.data - whole.ctypes.data
+    header = array.shape, False, array.dtype
+    return RawField(_Bytes(Location.of(array.filename)), label, "", header, offset)

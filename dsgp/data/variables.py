@@ -1,5 +1,7 @@
 """xarray's variables as columns: NetCDF files, stores that xarray wrote, and xarray objects."""
 
+import operator
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from math import prod
@@ -32,6 +34,7 @@ NETCDF_FILL = 9.969209968386869e36
 SMALL = 2**17
 #: The most values that are decoded at once for the sake of reading whole chunks.
 LARGEST_BLOCK = 2**24
+_NETCDF = threading.RLock()
 
 
 class Reopened:
@@ -48,6 +51,17 @@ class Reopened:
             return cache.handles.get(self.token, lambda: self.location.attempt(self.opener))
         except FileNotFoundError:
             raise self.location.unseen() from None
+
+    def run(self, action: Callable[[], Any]) -> Any:
+        """Read something. A local NetCDF file is then closed, since HDF5 locks an open one."""
+        if self.guards or not self.location.local:
+            return self.location.attempt(action)
+        with _NETCDF:
+            close = self.dataset()._close  # `close` itself works only once
+            try:
+                return self.location.attempt(action)
+            finally:
+                close()
 
 
 class _Spread(Field):
@@ -136,12 +150,12 @@ class StoredVariable(_Spread):
 
     def _load(self) -> Any:
         variable = self._open([{}])
-        return self.source.location.attempt(lambda: variable.compute(scheduler="sync"))
+        return self.source.run(lambda: variable.compute(scheduler="sync"))
 
     def _decode(self, start: int, stop: int) -> np.ndarray:
         found = boxes(self.shape, start, stop)
         variable = self._open([dict(zip(self.dims, box, strict=True)) for box in found])
-        return self.source.location.attempt(lambda: self._rows(variable, start, stop))
+        return self.source.run(lambda: self._rows(variable, start, stop))
 
 
 class Variables(Dataset):
@@ -150,7 +164,8 @@ class Variables(Dataset):
     def __init__(self, source: Any, label: str, options: Options) -> None:
         self.source, self.label, self.options = source, label, options
         self.stored = isinstance(source, Reopened)
-        self.data = source.dataset() if self.stored else source
+        self.run = source.run if self.stored else operator.call
+        self.data = self.run(source.dataset) if self.stored else source
         if isinstance(source, xarray.DataArray):
             self.target = "values" if source.name in (None, *source.coords) else str(source.name)
             self.data = source.to_dataset(name=self.target)
@@ -195,7 +210,11 @@ class Variables(Dataset):
         used = dict.fromkeys(dim for name in names for dim in self._dims(name))
         models = (self._dims(n) for n in (self.target, *self.data.data_vars, *names) if n)
         model = next((dims for dims in models if set(used) <= set(dims)), tuple(used))
-        if self.target in names and (extra := set(used) - set(self._dims(self.target))):
+        if (
+            self.target
+            and self.target in names
+            and (extra := set(used) - set(self._dims(self.target)))
+        ):
             raise ValueError(
                 f"the inputs vary along {sorted(extra)}, but the target {self.target!r} does not: "
                 "select or average along that dimension first"
@@ -203,8 +222,8 @@ class Variables(Dataset):
         dims = [dim for dim in model if dim in used]
         if not dims:
             raise ValueError(f"{self.label} has no rows: {names} are single values")
-        grid = Grid(self.data, dims)
-        self.grid = grid if len(dims) > 1 or grid.coords or not self.stored else None
+        grid = Grid(self.data, dims, self.run)
+        self.grid = grid if len(dims) > 1 or grid.variables or not self.stored else None
         return [self._field(name, dims, known).refs for name in names]
 
     def array(self, name: str) -> Field:
@@ -220,7 +239,7 @@ class Variables(Dataset):
         variable = self.data[name].variable.to_base_variable() if self._held(name) else None
         field: Field
         if variable is None:
-            field = StoredVariable(self.source, name, self.label, sizes)
+            field = self.run(partial(StoredVariable, self.source, name, self.label, sizes))
         elif variable.chunks and variable.size > SMALL // 128 and variable.dtype.kind != "O":
             field = _lazy(variable, name, self.label, sizes)
         else:

@@ -100,6 +100,17 @@ def test_numpy_files():
         read("objects.npz")
 
 
+def test_a_large_memory_map_is_read_from_its_file(monkeypatch):
+    monkeypatch.setattr("dsgp.data.raw.MAPPED_BYTES", 1000)
+    np.save("x.npy", X)
+    source = as_source(np.load("x.npy", mmap_mode="r")[100:][20:], target=False)
+    assert len(pickle.dumps(source.parts([(0, 1000)]))) < 2000
+    assert_rows(rows_of(source), X[120:])
+    changed = np.load("x.npy", mmap_mode="c")
+    changed[:] = 1
+    assert_rows(read(changed, Y), np.ones_like(X))
+
+
 def test_mappings_and_records_have_names():
     columns = {"a": X[:, 0], "b": X[:, 1], "t": Y}
     for data in (columns, np.rec.fromarrays(columns.values(), names=list(columns))):

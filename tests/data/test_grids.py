@@ -63,6 +63,8 @@ def test_netcdf():
     GRID.to_netcdf("grid.nc", encoding=PACKED)
     check("grid.nc")
     assert len(pickle.dumps(as_source("grid.nc", "t2m", target=True).parts([(0, 9)]))) < 4000
+    (GRID + 1).to_netcdf("grid.nc")  # the file is not left locked
+    assert_rows(read("grid.nc", "t2m"), X, Y + 1)
     Path("days").mkdir()
     for i in range(3):
         GRID.isel(time=slice(10 * i, 10 * i + 10)).to_netcdf(f"days/{i}.nc")
