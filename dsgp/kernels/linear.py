@@ -1,0 +1,98 @@
+"""Kernels of finite rank."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from dsgp.blas import Workspace
+from dsgp.kernels.base import Backward, DiagonalBackward, Gradients, Kernel, Values
+from dsgp.kernels.hint import Hint, positive
+from dsgp.kernels.stationary import start_variance
+
+
+@dataclass(eq=False, repr=False)
+class Constant(Kernel):
+    """variance: an unknown offset."""
+
+    variance: Any = None
+
+    learned: ClassVar[tuple[str, ...]] = ("variance",)
+
+    @property
+    def shift_invariant(self) -> bool:
+        return True
+
+    def start(self, hint: Hint) -> Values:
+        return {"variance": start_variance(self.variance, hint)}
+
+    def matrix(self, a: np.ndarray, b: np.ndarray, space: Workspace) -> tuple[np.ndarray, Backward]:
+        value = space.array((len(a), len(b)))
+        value.fill(self.variance)
+
+        def backward(weights: np.ndarray) -> Gradients:
+            found = {"variance": weights.sum(dtype=float)}
+            return Gradients(found, np.zeros_like(a), np.zeros_like(b))
+
+        return value, backward
+
+    def diagonal(self, x: np.ndarray) -> tuple[np.ndarray, DiagonalBackward]:
+        return np.full(len(x), self.variance), lambda weights: {"variance": weights.sum()}
+
+
+@dataclass(eq=False, repr=False)
+class Linear(Kernel):
+    """sum(variance * (x - origin) * (x' - origin)): planes through the origin.
+
+    Parameters
+    ----------
+    variance : number, or one for each input, optional
+        Of the slope along each input.
+    origin : number, or one for each input, optional
+        Not learned. By default, the mean of the inputs.
+    ard : bool
+        Learn a variance for each input. If false, the inputs share one.
+    """
+
+    variance: Any = None
+    origin: Any = None
+    ard: bool = field(default=True, kw_only=True)
+
+    learned: ClassVar[tuple[str, ...]] = ("variance",)
+
+    def start(self, hint: Hint) -> Values:
+        width = len(hint.spread)
+        for name in ("variance", "origin"):
+            if np.shape(getattr(self, name)) not in ((), (width,)):
+                raise ValueError(
+                    f"Linear's {name} needs one value, or one for each of {width} inputs"
+                )
+        origin = hint.x.mean(axis=0) if self.origin is None else np.zeros(width) + self.origin
+        if self.variance is not None:
+            variance = positive("variance", self.variance) * np.ones(width)
+        elif self.ard:
+            variance = hint.variance / (width * hint.scale**2)
+        else:
+            variance = np.full(width, hint.variance / (np.sum(hint.spread**2) or 1.0))
+        if not self.ard and (variance != variance[0]).any():
+            raise ValueError("ard=False ties the variances: give one value for all inputs")
+        return {"variance": variance if self.ard else float(variance[0]), "origin": origin}
+
+    def matrix(self, a: np.ndarray, b: np.ndarray, space: Workspace) -> tuple[np.ndarray, Backward]:
+        root = np.sqrt(self.variance)
+        u, v = (((x - self.origin) * root).astype(space.dtype, copy=False) for x in (a, b))
+
+        def backward(weights: np.ndarray) -> Gradients:
+            du, dv = weights @ v, weights.T @ u
+            found = self._gradient(np.sum(du * u, axis=0, dtype=float) / self.variance)
+            return Gradients(found, du * root, dv * root)
+
+        return np.matmul(u, v.T, out=space.array((len(a), len(b)))), backward
+
+    def diagonal(self, x: np.ndarray) -> tuple[np.ndarray, DiagonalBackward]:
+        squares = (x - self.origin) ** 2
+        value = (squares * self.variance).sum(axis=1)
+        return value, lambda weights: self._gradient(weights @ squares)
+
+    def _gradient(self, per_input: np.ndarray) -> Values:
+        return {"variance": per_input if self.ard else per_input.sum()}

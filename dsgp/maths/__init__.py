@@ -1,0 +1,1 @@
+"""Pure functions of arrays. The symbols are defined in docs/maths.md."""

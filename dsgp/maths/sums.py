@@ -1,0 +1,138 @@
+"""The two passes over a task's blocks of rows. Each returns sums, which add across tasks."""
+
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+import numpy as np
+
+from dsgp import blas
+from dsgp.kernels.base import Backward, DiagonalBackward, Values, prefixed
+from dsgp.maths.methods import Method
+from dsgp.maths.prior import Basis, Parameters, dots
+
+Sums = dict[str, Any]
+
+
+class Block(Protocol):
+    @property
+    def x(self) -> np.ndarray: ...
+    @property
+    def y(self) -> Any: ...
+    @property
+    def variance(self) -> np.ndarray | None: ...
+
+
+def first_pass(basis: Basis, method: Method, blocks: Iterable[Block]) -> Sums:
+    """A (its upper triangle), b, c, the row count and the sum of d."""
+    space, size = basis.workspace(), len(basis.whiten)
+    a, b = np.zeros((size, size), space.dtype), np.zeros(size)
+    c, residual, n = 0.0, 0.0, 0
+    for block in blocks:
+        v, d, _, _ = basis.project(block.x, space)
+        s = noise_of(basis.parameters, block)
+        w = method.weight(d, s)
+        wy = w * block.y
+        b += v @ wy.astype(v.dtype, copy=False)
+        add_outer(a, v, w)
+        c += np.sum(
+            (np.log(w / (2 * np.pi)) - wy * block.y) / 2 - method.penalty(d, s, method.power)[0]
+        )
+        residual += d.sum()
+        n += len(d)
+    return {"A": a.astype(float, copy=False), "b": b, "c": c, "residual": residual, "n": n}
+
+
+def second_pass(
+    basis: Basis,
+    method: Method,
+    m: np.ndarray,
+    b_inverse: np.ndarray,
+    careful: bool,
+    blocks: Iterable[Block],
+) -> Sums:
+    """The rows' share of each gradient, and an M x M sum from which K_mm's share follows.
+
+    That sum is S if `careful`. Otherwise it is Q = sum (2 g + w) v v' = 2 H + A, whose weights are
+    never negative under any method, so that it takes one `syrk`.
+    """
+    space, size = basis.workspace(), len(basis.whiten)
+    total = np.zeros((size, size), space.dtype)
+    sums: Sums = {}
+    for block in blocks:
+        v, d, backward, diagonal_backward = basis.project(block.x, space, gradient=True)
+        s = noise_of(basis.parameters, block)
+        w = method.weight(d, s)
+        _, p_by_d, p_by_s = method.penalty(d, s, method.power)
+        t = np.matmul(b_inverse, v, out=space.array(v.shape))
+        r, h = block.y - m @ v, dots(v, t)
+        e = w * (w * (r * r + h) - 1) / 2
+        g = method.power * e - p_by_d
+
+        # dF/dk = L^-T [w (r m - B^-1 v) - 2 g v]
+        scale(t, -w)
+        t += np.multiply(v, (-2 * g).astype(v.dtype), out=space.array(v.shape))
+        blas.ger(t, m, w * r)
+        blas.trmm(basis.whiten, t, transpose=True)
+        if careful:
+            blas.gemm(total, t, v)
+        else:
+            add_outer(total, v, np.maximum(2 * g + w, 0))
+        add_gradients(sums, backward, t, diagonal_backward, g)
+        add_into(sums, {"noise_variance": np.sum(e - p_by_s)})
+    return sums | {"S" if careful else "Q": total.astype(float, copy=False)}
+
+
+def folded_pass(
+    basis: Basis, method: Method, alpha: np.ndarray, folded: np.ndarray, blocks: Iterable[Block]
+) -> Sums:
+    """Pass 2 as dF/dk = w (r alpha + C k), with C = L^-T (fold I - B^-1) L^-1 given as `folded`."""
+    space, kernel = basis.workspace(), basis.parameters.kernel
+    sums: Sums = {}
+    for block in blocks:
+        space.reset()
+        k, backward = kernel.cross(basis.parameters.inducing, block.x, space)
+        diagonal, diagonal_backward = kernel.variances(block.x)
+        w = np.broadcast_to(1 / noise_of(basis.parameters, block), len(diagonal))
+        t = np.matmul(folded, k, out=space.array(k.shape))
+        r, spread = block.y - alpha @ k, method.fold * diagonal - dots(k, t)  # h + fold d
+        blas.ger(t, alpha, r)
+        scale(t, w[0] if block.variance is None else w)
+        add_gradients(sums, backward, t, diagonal_backward, w * method.fold / -2)
+        add_into(sums, {"noise_variance": np.sum(w * (w * (r * r + spread) - 1)) / 2})
+    return sums
+
+
+def noise_of(parameters: Parameters, block: Block) -> Any:
+    """s: the learned noise variance plus any known one."""
+    learned = np.float64(parameters.noise_variance)
+    return learned if block.variance is None else learned + block.variance
+
+
+def scale(matrix: np.ndarray, weights: Any) -> None:
+    """Multiply each column by its weight."""
+    matrix *= np.asarray(weights, matrix.dtype)
+
+
+def add_outer(total: np.ndarray, v: np.ndarray, w: Any) -> None:
+    """Add sum w v v' to the upper triangle of total, for w >= 0. This may overwrite v."""
+    if np.ndim(w):
+        scale(v, np.sqrt(w))
+    blas.syrk(total, v, 1.0 if np.ndim(w) else w)
+
+
+def add_gradients(
+    sums: Sums,
+    backward: Backward,
+    by_k: np.ndarray,
+    diagonal_backward: DiagonalBackward,
+    by_diagonal: np.ndarray,
+) -> None:
+    """Add what dF/dk_i and dF/dk_ii give for the inducing inputs and the kernel's parameters."""
+    found = backward(by_k)
+    add_into(sums, {"inducing": found.a} | prefixed("kernel", found.parameters))
+    add_into(sums, prefixed("kernel", diagonal_backward(by_diagonal)))
+
+
+def add_into(sums: Sums, terms: Values) -> None:
+    for name, term in terms.items():
+        sums[name] = sums[name] + term if name in sums else term
