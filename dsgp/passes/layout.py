@@ -1,0 +1,80 @@
+"""How rows are cut up, and in what order their sums are added.
+
+Rows are cut into leaves, and leaves into blocks, by the problem's shape alone. The leaves' sums
+are added along one fixed binary tree. A task is any run of leaves, so tasks can be sized for the
+workers at hand without changing one bit of the result.
+"""
+
+import math
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from dsgp.data.source import Range
+
+_MOST_LEAVES = 2**15
+#: A longer task would make an interrupt or a lost worker costly.
+_LONG_TASK_SECONDS = 3.0
+_MOST_TASKS = 4096
+
+
+def block_rows(width: int) -> int:
+    """Rows in a block: few enough to stay in cache, many enough for BLAS to run at full rate."""
+    return min(max(2**17 // width, 512), 4096) if width < 1024 else 1024
+
+
+def even_cuts(n: int, pieces: int) -> list[Range]:
+    return list(pairwise(n * i // pieces for i in range(pieces + 1)))
+
+
+def leaves(n_rows: int, width: int) -> list[Range]:
+    """Enough leaves to share among many cores, each long enough to repay its width^2 sum."""
+    smallest, comfortable = max(1.5 * width, 2**15 / width, 256), max(16 * width, 2**13)
+    count = max(
+        min(n_rows / smallest, 8), min(n_rows / (4 * smallest), 32), n_rows / comfortable, 1
+    )
+    return even_cuts(n_rows, min(2 ** int(math.log2(count)), _MOST_LEAVES))
+
+
+def block_sizes(n_rows: int, width: int) -> list[int]:
+    """Nearly equal blocks. A stride that is a multiple of 512 bytes would thrash the cache."""
+    if n_rows <= block_rows(width):
+        return [n_rows] if n_rows else []
+    size = -(-n_rows // -(-n_rows // block_rows(width)) // 16) * 16
+    size += 16 * (size % 64 == 0)
+    full, rest = divmod(n_rows, size)
+    return [size] * full + [rest] * (rest > 0)
+
+
+def task_count(seconds: float, threads: int, shortest: float) -> int:
+    """Whole waves of tasks over the threads, each task worth `shortest` seconds if possible."""
+    if seconds < threads * shortest / 10:
+        return max(int(10 * seconds / shortest), 1)
+    waves = max(min(seconds / shortest, 4 * threads), seconds / _LONG_TASK_SECONDS) / threads
+    return threads * max(int(min(waves, _MOST_TASKS / threads)), 1)
+
+
+class Subtree(NamedTuple):
+    """The sum over `size` leaves from `first`, where `size` is a power of two that divides it."""
+
+    first: int
+    size: int
+    total: Any
+
+
+def merged(subtrees: Iterable[Subtree]) -> list[Subtree]:
+    """Consecutive subtrees, with every pair of siblings added."""
+    stack: list[Subtree] = []
+    for right in subtrees:
+        while stack and stack[-1].size == right.size and stack[-1].first % (2 * right.size) == 0:
+            left = stack.pop()
+            right = Subtree(left.first, 2 * left.size, added(left.total, right.total))
+        stack.append(right)
+    return stack
+
+
+def added(left: Any, right: Any) -> Any:
+    """The sum of two values, or of two dictionaries key by key. Neither is changed."""
+    if isinstance(left, dict):
+        return left | {k: left[k] + v if k in left else v for k, v in right.items()}
+    return left + right
