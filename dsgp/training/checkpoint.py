@@ -1,0 +1,44 @@
+"""The optimiser's state on disk, replaced after every evaluation."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from dsgp import archive
+
+_KIND, _VERSION = "dsgp checkpoint", 1
+
+
+class Checkpoint:
+    """A folder that holds the state of one fit, and what identifies its data and settings."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder)
+        self._path = self.folder / "state.dsgp"
+        self._identity: dict[str, Any] = {}
+        if self.folder.is_file():
+            raise ValueError(f"the checkpoint must be a folder, but {self.folder} is a file")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if not os.access(self.folder, os.W_OK):
+            raise PermissionError(f"cannot write a checkpoint in {self.folder}")
+        for draft in self.folder.glob(".state.dsgp.*.partial"):  # left by a killed driver
+            draft.unlink()
+        found = archive.read(self._path, _KIND, _VERSION, dict) if self._path.exists() else {}
+        self._stored: dict[str, Any] = found.get("identity", {})
+        self.state: dict[str, Any] | None = found.get("state")
+
+    def stored(self, name: str) -> Any:
+        return self._stored.get(name)
+
+    def claim(self, what: str, identity: dict[str, Any]) -> None:
+        """Add to what identifies this fit, and refuse a stored state that differs in it."""
+        self._identity |= identity
+        different = [name for name, value in identity.items() if self.stored(name) != value]
+        if self.state is not None and different:
+            raise ValueError(
+                f"the checkpoint in {self.folder} was made from {what} (it differs in "
+                f"{', '.join(different)}): name another folder, or delete this one to start again"
+            )
+
+    def save(self, state: dict[str, Any]) -> None:
+        archive.write(self._path, _KIND, _VERSION, {"identity": self._identity, "state": state})

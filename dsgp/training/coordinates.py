@@ -1,0 +1,82 @@
+"""Parameters in the data's units, as the unitless vector that an optimiser moves."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from dsgp.kernels.base import Step, Values, prefixed
+from dsgp.kernels.hint import Hint
+from dsgp.maths.prior import Parameters
+
+#: An inducing input's natural step is a lengthscale, up to this many standard deviations.
+_LONGEST_STEP = 3.0
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """The vector is zero at `origin`. The noise variance stays above `noise_floor`."""
+
+    origin: Parameters
+    steps: dict[str, Step]  # of the free parameters, with the inducing inputs last
+    noise_floor: float
+
+    @classmethod
+    def at(cls, origin: Parameters, hint: Hint, fixed: Collection[str], floor: float) -> Self:
+        steps: dict[str, Step] = {}
+        if "kernel" not in fixed:
+            steps |= prefixed("kernel", origin.kernel.steps(hint))
+        if "noise" not in fixed:
+            steps["noise_variance"] = Step()
+            origin = replace(origin, noise_variance=max(origin.noise_variance, 2 * floor))
+        if "inducing" not in fixed:
+            steps["inducing"] = Step(hint.spread, logarithmic=False)
+        return cls(origin, steps, floor)
+
+    def groups(self) -> np.ndarray:
+        """For each coordinate, 0 for a hyperparameter, or its inducing input's number from 1."""
+        values = self.origin.values()
+        hyper = np.zeros(sum(np.size(values[k]) for k in self.steps if k != "inducing"), int)
+        size, width = self.origin.inducing.shape if "inducing" in self.steps else (0, 0)
+        return np.append(hyper, np.repeat(np.arange(1, size + 1), width))
+
+    def units(self, parameters: Parameters) -> np.ndarray:
+        units = np.ones(len(self.groups()))
+        if "inducing" in self.steps:
+            z, spread = parameters.inducing, self.steps["inducing"].size
+            shortness = parameters.kernel.sensitivity(z.shape[1]) * spread
+            units[-z.size :] = np.tile(1 / np.hypot(shortness, 1 / _LONGEST_STEP), len(z))
+        return units
+
+    def parameters(self, vector: np.ndarray, jitter: float) -> tuple[Parameters, Values]:
+        """The parameters at a vector, and the derivative of each by its coordinate."""
+        origins, values, slopes, start = self.origin.values(), {}, {}, 0
+        for name, step in self.steps.items():
+            origin, floor = origins[name], self.noise_floor * (name == "noise_variance")
+            move = vector[start : start + np.size(origin)].reshape(np.shape(origin))
+            value, slopes[name] = _moved(origin - floor, step, move)
+            values[name] = value + floor if np.ndim(origin) else float(value + floor)
+            start += move.size
+        return replace(self.origin.with_values(values), jitter=jitter), slopes
+
+    def to_record(self) -> Values:
+        return vars(self) | {"origin": self.origin.to_record()}
+
+    @classmethod
+    def from_record(cls, record: Values) -> Self:
+        steps = {name: Step(*step) for name, step in record["steps"].items()}
+        return cls(Parameters.from_record(record["origin"]), steps, record["noise_floor"])
+
+
+def chained(gradients: Values, slopes: Values) -> np.ndarray:
+    """Gradients by parameter name, as the gradient by the vector."""
+    return np.concatenate([np.empty(0), *(np.ravel(gradients[k] * v) for k, v in slopes.items())])
+
+
+def _moved(origin: Any, step: Step, move: np.ndarray) -> tuple[Any, Any]:
+    """The value after a move, and its derivative by the move."""
+    if not step.logarithmic:
+        return origin + step.size * move, step.size
+    value = origin * np.exp(step.size * move)
+    return value, value * step.size

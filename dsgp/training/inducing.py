@@ -1,0 +1,145 @@
+"""Ways to choose inducing inputs from a sample of rows, which is in random order."""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+
+from dsgp.blas import Workspace
+from dsgp.data.source import Rows
+from dsgp.kernels.base import Kernel
+
+#: Smola and Bartlett's count: the best of 59 is among the best 5%, 95 times in 100.
+_CANDIDATES = 59
+
+
+def distinct(x: np.ndarray, count: int) -> np.ndarray:
+    """The positions of the first `count` distinct rows, or of all of them if there are fewer."""
+    size = 2 * count
+    while True:
+        rows = np.ascontiguousarray(x[:size] + 0.0)  # -0.0 becomes 0.0
+        first = np.unique(rows.view(f"V{rows.shape[1] * 8}"), return_index=True)[1]
+        if len(first) >= count or size >= len(x):
+            return np.sort(first)[:count]
+        size *= 4
+
+
+def choose(
+    strategy: str, rows: Rows, count: int, kernel: Kernel, noise: float, pool: int
+) -> np.ndarray:
+    """`count` inducing inputs, chosen among about `pool` of the rows."""
+    keep = np.union1d(np.arange(min(pool, len(rows.x))), distinct(rows.x, count))
+    return STRATEGIES[strategy](rows.take(keep), count, kernel, noise)
+
+
+def _random(rows: Rows, count: int, kernel: Kernel, noise: float) -> np.ndarray:
+    return rows.x[distinct(rows.x, count)]
+
+
+def _kmeans(rows: Rows, count: int, kernel: Kernel, noise: float) -> np.ndarray:
+    """Cluster centres, with distances in the kernel's lengthscales."""
+    from scipy.cluster.vq import kmeans2
+
+    x, centre = rows.x, rows.x[0]
+    spread = (x - centre).std(axis=0)
+    scale = np.maximum(kernel.sensitivity(x.shape[1]), 1e-3 / np.where(spread > 0, spread, 1))
+    points = (x - centre) * scale
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "One of the clusters is empty")  # it keeps its place
+        centres, _ = kmeans2(points, points[distinct(x, count)], iter=8, minit="matrix")
+    return centre + centres / scale
+
+
+class _Greedy:
+    """The rows in the whitened basis of the points picked so far: a pivoted Cholesky factor."""
+
+    def __init__(self, rows: Rows, count: int, kernel: Kernel) -> None:
+        self.x, self.kernel = rows.x, kernel
+        self.v = np.empty((count, len(rows.x)))
+        self.d = kernel.variances(rows.x)[0].copy()
+        self.floor = 1e-10 * self.d.mean()
+        self.open = np.zeros(len(rows.x), bool)
+        self.open[distinct(rows.x, len(rows.x))] = True
+        self.picked: list[int] = []
+
+    def additions(self, candidates: np.ndarray) -> np.ndarray:
+        """The row that each candidate would add to v."""
+        v = self.v[: len(self.picked)]
+        k = self.kernel.cross(self.x[candidates], self.x, Workspace(tolerance=1e-12))[0]
+        unexplained = self.d[candidates, None]
+        return (
+            (k - v[:, candidates].T @ v)
+            * (unexplained > self.floor)
+            / np.sqrt(unexplained + self.floor)
+        )
+
+    def pick(self, scores: np.ndarray) -> np.ndarray:
+        best = int(np.argmax(np.where(self.open, scores, -np.inf)))
+        row = self.v[len(self.picked)] = self.additions(np.array([best]))[0]
+        self.d = np.maximum(self.d - row**2, 0)
+        self.open[best] = False
+        self.picked.append(best)
+        return row
+
+
+def _variance(rows: Rows, count: int, kernel: Kernel, noise: float) -> np.ndarray:
+    """Each time, the row that the points so far explain least (Burt et al. 2020)."""
+    greedy = _Greedy(rows, count, kernel)
+    for _ in range(count):
+        greedy.pick(np.maximum(greedy.d, greedy.floor))
+    return rows.x[greedy.picked]
+
+
+class _Fitted(_Greedy):
+    """The same, with the `dtc` posterior kept up to date: u = chol(B)^-1 v, and the residuals r."""
+
+    def __init__(self, rows: Rows, count: int, kernel: Kernel, noise: float) -> None:
+        super().__init__(rows, count, kernel)
+        assert rows.y is not None
+        self.w = np.ones(len(rows.x)) / (noise + (0 if rows.variance is None else rows.variance))
+        self.u, self.r, self.h = np.empty_like(self.v), rows.y.copy(), np.zeros(len(rows.x))
+
+    def overlap(self, additions: np.ndarray, known: int) -> tuple[np.ndarray, np.ndarray]:
+        """The row that each addition would add to chol(B), and its diagonal entry squared."""
+        shared = (additions * self.w) @ self.u[:known].T
+        return shared, np.maximum(1 + additions**2 @ self.w - (shared**2).sum(axis=-1), 1)
+
+    def pick(self, scores: np.ndarray) -> np.ndarray:
+        known, row = len(self.picked), super().pick(scores)
+        shared, pivot = self.overlap(row, known)
+        u = self.u[known] = (row - shared @ self.u[:known]) / np.sqrt(pivot)
+        self.r -= u * ((row * self.w) @ self.r / np.sqrt(pivot))
+        self.h += u**2
+        return row
+
+
+def _information_gain(rows: Rows, count: int, kernel: Kernel, noise: float) -> np.ndarray:
+    """Each time, the row whose own target would move the posterior most (Seeger et al. 2003)."""
+    fit = _Fitted(rows, count, kernel, noise)
+    for _ in range(count):
+        gap, leverage = fit.d * fit.w, np.minimum(fit.h * fit.w, 1)
+        ratio = 1 + gap * (1 - leverage)  # of the determinants of the new and old precisions
+        shift = (1 + gap * leverage) * gap * fit.w * (fit.r / ratio) ** 2
+        fit.pick(np.log(ratio) + (2 + gap) / ratio + shift)  # twice the divergence, plus 2
+    return rows.x[fit.picked]
+
+
+def _smola_bartlett(rows: Rows, count: int, kernel: Kernel, noise: float) -> np.ndarray:
+    """Each time, the candidate that most improves the penalised fit (Smola and Bartlett 2001)."""
+    fit = _Fitted(rows, count, kernel, noise)
+    for known in range(count):
+        candidates = np.roll(np.flatnonzero(fit.open), -known * _CANDIDATES)[:_CANDIDATES]
+        additions = fit.additions(candidates)
+        scores = np.full(len(rows.x), -1.0)
+        scores[candidates] = (additions @ (fit.w * fit.r)) ** 2 / fit.overlap(additions, known)[1]
+        fit.pick(scores)
+    return rows.x[fit.picked]
+
+
+STRATEGIES: dict[str, Callable[[Rows, int, Kernel, float], np.ndarray]] = {
+    "random": _random,
+    "kmeans": _kmeans,
+    "variance": _variance,
+    "info-gain": _information_gain,
+    "smola-bartlett": _smola_bartlett,
+}

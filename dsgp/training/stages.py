@@ -1,0 +1,79 @@
+"""The plan of a fit: a race on a small sample, larger samples, then all rows.
+
+The plan follows from the problem's shape alone, so that a fit can be repeated bit for bit.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+#: The race uses at most this many inducing points.
+RACE_SIZE = 256
+#: By default the last stage reads about this many rows in all, within these counts of evaluations.
+_LAST_ROWS, _FEWEST, _MOST = 30_000_000, 6, 1000
+#: Below this much work an evaluation is mostly overhead, and float32 would save nothing.
+_WORTH_NARROWING = 2**25
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    rows: int
+    size: int  # M
+    iterations: int
+    evaluations: int
+    #: A run has converged when its objective per row gains less than this an iteration.
+    tol: float
+    #: How many runs go on to the next stage.
+    keep: int
+    #: Whether blocks may be float32.
+    narrow: bool
+    work: float
+    last: bool = False
+
+
+def plan(
+    n_rows: int,
+    n_sample: int,
+    size: int,
+    work: Callable[[int, int], float],
+    *,
+    race_rows: int,
+    race_size: int,
+    direct: bool,
+    max_iter: int | None,
+    tol: float | None,
+) -> list[Stage]:
+    """The stages for `n_rows` rows, of which the driver holds `n_sample`. `direct` skips to all."""
+
+    def stage(name: str, rows: int, size: int, iterations: int, keep: int, strict: float) -> Stage:
+        # A cheap objective is worth climbing to the top. A costly one is left once a further
+        # hundred iterations would change the held-out density by about one percent.
+        cost = work(rows, size)
+        default = min(max(1e-4 * (cost / 2**27) ** 1.5, 1e-8), 1e-4) / strict
+        last = name == "all rows"
+        evaluations = 2 * iterations + 10
+        if last and max_iter is None:
+            evaluations = min(max(_LAST_ROWS // rows, _FEWEST), _MOST)
+        elif max_iter is not None:
+            iterations = max_iter if last else min(iterations, max_iter)
+            evaluations = 20 * iterations + 20
+        narrow = cost >= _WORTH_NARROWING and evaluations > 2 * _FEWEST
+        tolerance = default if tol is None else tol
+        return Stage(name, rows, size, iterations, evaluations, tolerance, keep, narrow, cost, last)
+
+    stages = []
+    if not direct:
+        rows = n_rows if n_rows <= min(1.5 * race_rows, n_sample) else min(race_rows, n_sample)
+        stages += [
+            stage("race", rows, race_size, 10, 3, 0.1),
+            stage("race", rows, race_size, 15, 2, 0.1),
+        ]
+        if 4 * rows > n_rows / 2 or size > race_size:
+            stages.append(stage("race", rows, race_size, 15, 1, 0.1))
+        rows = max(rows, 2 * size)
+        while rows < n_sample and 4 * rows <= n_rows / 2:
+            rows = min(4 * rows, n_sample)
+            if stages[-1].keep > 1:
+                stages.append(stage("race", rows, size, 15, 1, 0.1))
+            stages.append(stage("sample", rows, size, 100, 1, 0.5))
+    return [*stages, stage("all rows", n_rows, size, _MOST, 1, 1)]
