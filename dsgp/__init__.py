@@ -8,7 +8,7 @@ from dsgp._version import __version__
 # Imported on first use, so that workers and `dsgp --help` never load scikit-learn.
 _HOMES = {
     "ExactGP": "dsgp.estimators.exact",
-    "SparseGP": "dsgp.estimators.regressor",
+    "SparseGP": "dsgp.estimators.sparse",
     "load": "dsgp.estimators.loading",
     "open_data": "dsgp.data",
 }

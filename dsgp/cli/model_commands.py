@@ -1,0 +1,209 @@
+"""fit, predict, evaluate and info."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dsgp.cli import cluster, data_commands, options
+from dsgp.cli.options import Terminated, print_json, say
+
+#: EX_TEMPFAIL: the fit is unfinished, and the same command carries on.
+_CARRY_ON = 75
+_KERNELS = {
+    "squared-exponential": "SquaredExponential",
+    "se": "SquaredExponential",
+    "matern12": "Matern12",
+    "matern32": "Matern32",
+    "matern52": "Matern52",
+    "rational-quadratic": "RationalQuadratic",
+    "linear": "Linear",
+}
+_METHODS = ["tight", "vfe", "fitc", "pep", "dtc", "sor"]
+
+
+@click.command(context_settings={"show_default": True})
+@options.data
+@click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")
+@click.option(
+    "-m", "--n-inducing", type=click.IntRange(1), default=256, metavar="M", help="Inducing points."
+)
+@click.option("--method", type=click.Choice(_METHODS), default="tight", help="fitc is the SPGP.")
+@click.option(
+    "--kernel",
+    type=click.Choice(list(_KERNELS), case_sensitive=False),
+    default="squared-exponential",
+    help="Each has a scale for every input.",
+)
+@click.option(
+    "--trend",
+    type=click.Choice(["constant", "zero", "linear"]),
+    default="constant",
+    help="The prior mean.",
+)
+@options.missing
+@click.option("--seed", type=click.IntRange(0), default=0, metavar="S", help="For the subsamples.")
+@click.option("--max-iter", type=click.IntRange(0), metavar="K", help="Iterations in each stage.")
+@click.option("--max-time", type=click.FloatRange(0), metavar="SECONDS", help="For the whole fit.")
+@click.option(
+    "--checkpoint",
+    metavar="DIR",
+    help="Keep the fit's state here, and resume from it. Running out of time, or SIGTERM, then "
+    "exits with 75 and writes no model.",
+)
+@options.overwrite
+@cluster.options
+def fit(
+    data: Any,
+    output: str,
+    kernel: str,
+    missing: str | None,
+    seed: int,
+    checkpoint: str | None,
+    overwrite: bool,
+    connect: Any,
+    **settings: Any,
+) -> None:
+    """Fit a model to DATA: a zarr store, a table, a grid, or a glob or folder of them."""
+    from dsgp import SparseGP, kernels
+    from dsgp.model.file import check_target
+
+    unfinished = f"The fit is unfinished: the same command carries on from {checkpoint}."
+    try:
+        check_target(output, overwrite)
+        source = _training_source(data, Path(output))
+        gp = SparseGP(
+            kernel=getattr(kernels, _KERNELS[kernel])(),
+            missing=missing or "error",
+            random_state=seed,
+            verbose=True,
+            **settings,
+        )
+        with connect as client:
+            gp.fit(source, client=client, checkpoint=checkpoint)
+            paused = checkpoint is not None and gp.stop_reason_ == "max_time"
+            if not paused:
+                gp.set_params(verbose="auto").save(output, overwrite=overwrite)
+    except Terminated:
+        if checkpoint is None:
+            raise
+        paused = True
+    if paused:
+        say(unfinished)
+        raise click.exceptions.Exit(_CARRY_ON)
+    click.echo(gp.summary())
+    say(f"Wrote {output}")
+
+
+def _training_source(data: Any, output: Path) -> Any:
+    from dsgp.data import as_source
+
+    if output.exists() and Path(data.source).exists() and output.samefile(data.source):
+        raise click.UsageError(f"{output} is the data: write the model somewhere else")
+    try:
+        source = as_source(data, target=True)
+    except ValueError as error:
+        if "requires y" not in str(error):
+            raise
+        choices = str(error).partition("y is None")[2]
+        raise click.UsageError(
+            f"--y is needed, to say which column is the target{choices}"
+        ) from error
+    if source.schema.named:
+        say(f"Inputs: {', '.join(column.name for column in source.schema.columns)}")
+    return source
+
+
+@click.command()
+@click.argument("model_path", metavar="MODEL")
+@options.data
+@click.option("-o", "--output", required=True, metavar="OUT", help="A .zarr, .parquet or .csv.")
+@click.option("--latent", is_flag=True, help="Give the function's std, without the noise.")
+@options.missing
+@options.overwrite
+@cluster.options
+def predict(
+    model_path: str,
+    data: Any,
+    output: str,
+    latent: bool,
+    missing: str | None,
+    overwrite: bool,
+    connect: Any,
+) -> None:
+    """Write the mean and std for each row of DATA."""
+    from dsgp.data import check_output, write_table
+    from dsgp.model import file, predict
+    from dsgp.progress import Progress
+
+    suffix = Path(output).suffix.lower()
+    if suffix not in (".zarr", ".parquet", ".csv"):
+        raise click.UsageError(f"end the output's name in .zarr, .parquet or .csv, not {output!r}")
+    check_output(output, overwrite)
+    model = file.load(model_path)
+    source = model.source(data, target=False)
+    with connect as client, Progress("predict", True) as progress:
+        passes = model.passes(source, client, missing or model.settings.missing)
+
+        def batches() -> Iterator[Any]:
+            done = 0
+            for batch in predict.stream(model, passes, not latent):
+                yield batch
+                done += len(batch)
+                progress.share(done / max(source.n_rows, 1))
+
+        if suffix == ".zarr":
+            predict.write(model, passes, output, not latent, overwrite, progress.share)
+        else:
+            write_table(output, predict.COLUMNS, batches(), overwrite=overwrite, source=source)
+    say(f"Wrote {source.n_rows:,} rows to {output}")
+
+
+@click.command()
+@click.argument("model_path", metavar="MODEL")
+@options.data
+@options.missing
+@options.as_json
+@cluster.options
+def evaluate(model_path: str, data: Any, missing: str | None, as_json: bool, connect: Any) -> None:
+    """Score a model's predictions against the targets in DATA."""
+    from dsgp.model import file, predict
+
+    model = file.load(model_path)
+    source = model.source(data, target=True)
+    with connect as client:
+        scores = predict.evaluate(
+            model, model.passes(source, client, missing or model.settings.missing)
+        )
+    if as_json:
+        print_json(scores)
+    else:
+        print_scores(scores)
+
+
+def print_scores(scores: dict[str, Any]) -> None:
+    for name, value in scores.items():
+        click.echo(f"{name:<11} {value:{',' if isinstance(value, int) else '.5g'}}")
+
+
+@click.command()
+@click.argument("path", metavar="MODEL|DATA")
+@options.as_json
+def info(path: str, as_json: bool) -> None:
+    """Describe a model, or a data set."""
+    from dsgp.archive import is_archive
+
+    if not (path.endswith(".dsgp") or is_archive(Path(path))):
+        data_commands.describe_data(path, as_json)
+        return
+    from dsgp.model import file, summary
+
+    model = file.load(path)
+    if as_json:
+        print_json(summary.facts(model))
+    else:
+        click.echo(summary.summary(model))
+
+
+COMMANDS = (fit, predict, evaluate, info)

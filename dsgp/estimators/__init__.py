@@ -1,0 +1,1 @@
+"""The public estimators, on scikit-learn's base classes."""

@@ -1,0 +1,133 @@
+"""What every estimator shares: `fit`, the fitted attributes, `summary` and `save`."""
+
+import copy
+import os
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import DataConversionWarning, NotFittedError
+
+from dsgp.data import as_source
+from dsgp.model import file
+from dsgp.model.diagnosis import collapsed_noise, relevance
+from dsgp.model.fit import fit
+from dsgp.model.fitted import Model
+from dsgp.model.settings import Settings
+from dsgp.model.summary import Summary, summary
+from dsgp.passes import Passes
+from dsgp.progress import Progress
+from dsgp.training.checkpoint import Checkpoint
+from dsgp.training.trainer import Controls, Record, Status
+
+
+class Estimator(BaseEstimator):
+    missing: str
+    verbose: bool | str
+    _fitted: Model
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        y_variance: Any = None,
+        client: Any = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        callback: Callable[[Record], Any] | None = None,
+    ) -> Self:
+        """Learn the parameters, and condition on every row.
+
+        Parameters
+        ----------
+        X
+            An array, a data frame, a path or URL, or what `open_data` returns.
+        y
+            The targets or their column's name, unless `X` names them.
+        y_variance
+            Each row's known noise variance, its column's name, or one number for all rows.
+        client
+            The Dask client to run on; by default the current one, or else threads.
+        checkpoint
+            A folder that keeps the optimiser's state. If it holds one, the fit resumes.
+        callback
+            Called with each record of `history_`. Returning true stops the fit.
+        """
+        settings = self._settings()
+        settings.check()
+        if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
+            message = "A column-vector y was passed when a 1d array was expected; it is flattened"
+            warnings.warn(message, DataConversionWarning, stacklevel=2)
+        previous = getattr(self, "_fitted", None) if settings.warm_start else None
+        with Progress("fit", settings.verbose) as progress:
+            kept = None if checkpoint is None else Checkpoint(checkpoint)
+            controls = Controls(settings.max_time, kept, callback, partial(_show, progress))
+            source = as_source(X, y, y_variance, target=True)
+            self._adopt(fit(source, settings, controls, client, previous))
+        if self.n_dropped_:
+            total = self.n_rows_ + self.n_dropped_
+            message = f"left out {self.n_dropped_:,} of {total:,} rows for a missing value"
+            warnings.warn(message, stacklevel=2)
+        if collapse := collapsed_noise(self._fitted):
+            warnings.warn(collapse, stacklevel=2)
+        return self
+
+    def summary(self) -> Summary:
+        """A readable report: the fit, the inputs that matter, and any advice."""
+        return summary(self._model)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the model to a small, versioned file with no pickle in it, for `dsgp.load`."""
+        settings = replace(self._model.settings, missing=self.missing, verbose=self.verbose)
+        file.save(replace(self._model, settings=settings), path, overwrite)
+
+    def _settings(self) -> Settings:
+        return Settings(**copy.deepcopy(self.get_params(deep=False)))
+
+    def _adopt(self, model: Model) -> Self:
+        """Take on a model, with copies of its values as the fitted attributes."""
+        self._fitted, report, parameters = model, model.report, model.posterior.parameters
+        self.objective_ = model.posterior.objective
+        self.kernel_ = copy.deepcopy(parameters.kernel)
+        self.noise_variance_ = parameters.noise_variance
+        self.inducing_ = model.inducing
+        self.relevance_ = relevance(model)
+        self.n_iter_, self.history_ = report.n_iter, copy.deepcopy(report.history)
+        self.converged_, self.stop_reason_ = report.converged, report.stop_reason
+        self.n_rows_, self.n_dropped_ = report.n_rows, report.n_dropped
+        self.n_features_in_ = len(model.schema.columns)
+        self.input_names_ = list(model.schema.input_names)
+        self.__dict__.pop("feature_names_in_", None)
+        if model.schema.named:
+            self.feature_names_in_ = np.array([c.name for c in model.schema.columns], dtype=object)
+        return self
+
+    @property
+    def _model(self) -> Model:
+        if "_fitted" not in vars(self):
+            raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
+        return self._fitted
+
+    def _inputs(self, X: Any, client: Any, y_variance: Any = None) -> Passes:
+        model = self._model
+        return model.passes(model.source(X, None, y_variance, target=False), client, self.missing)
+
+    def _targets(self, X: Any, y: Any, y_variance: Any, client: Any) -> Passes:
+        model = self._model
+        return model.passes(model.source(X, y, y_variance, target=True), client, self.missing)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "drop"
+        return tags
+
+
+def _show(progress: Progress, status: Status) -> None:
+    text = status.stage + (f" ({status.rows:,} rows)" if status.rows else "")
+    if status.objective_per_row is not None:
+        text += f", objective {status.objective_per_row:.4f} a row"
+    progress.show(status.fraction, text, status.seconds_left)

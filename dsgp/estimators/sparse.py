@@ -1,0 +1,108 @@
+"""The sparse GP regressor."""
+
+from typing import Any
+
+from dsgp.estimators.regression import Regressor
+from dsgp.kernels import Kernel
+from dsgp.model.settings import Settings
+
+
+class SparseGP(Regressor):
+    """Gaussian process regression through M inducing points, in O(N M^2) time and flat memory.
+
+    Parameters
+    ----------
+    n_inducing : int
+        M. It is capped at the number of distinct rows.
+    method : {"tight", "vfe", "fitc", "pep", "dtc", "sor"}
+        The approximation: Titsias's bounds of 2025 and 2009, Snelson and Ghahramani's SPGP,
+        Power EP, the projected process, or the subset of regressors.
+    pep_power : float
+        For "pep": from near 0, which is "vfe", to 1, which is "fitc".
+    batch_size : int or "auto"
+        For "svgp": the rows in a minibatch.
+    kernel : dsgp.kernels.Kernel, optional
+        By default, squared exponential with a lengthscale for each input. Values given to the
+        kernel are the start; the others are found from the data.
+    noise_variance : float, optional
+        The start of the learned noise. It may be 0 if it is fixed and `y_variance` is given.
+    trend : {"constant", "zero", "linear"}
+        The prior mean, set by least squares before the GP is fitted.
+    inducing : array or {"auto", "random", "kmeans", "variance", "info-gain", "smola-bartlett"}
+        Where the inducing inputs start. An (M, D) array also sets M.
+    fixed : any of "inducing", "kernel" and "noise"
+        What to hold at its start value.
+    max_iter : int, optional
+        The most iterations in any stage. It replaces the last stage's default budget, and 0
+        conditions on the data at the start values.
+    tol : float, optional
+        Stop when ten iterations have raised the objective by less than this, per row and
+        iteration. The default runs from 1e-8 for a tiny problem to 1e-4 for a large one.
+    max_time : float, optional
+        Seconds for `fit`, the last pass over all rows included.
+    warm_start : bool
+        Start from the last fit's parameters.
+    jitter : float or "auto"
+        Added to the diagonal of K_mm, as a share of that diagonal's mean.
+    missing : {"error", "drop"}
+        What to do with a row that has a NaN or an infinity.
+    random_state : int
+        The same seed, data and kind of machine give the same model, on any number of workers.
+    verbose : bool or "auto"
+        Show progress. "auto" does so on a terminal or in Jupyter, after a second or two.
+
+    Attributes
+    ----------
+    objective_, kernel_, noise_variance_, inducing_
+        The log objective on all rows, and the parameters that reach it.
+    relevance_ : dict
+        Each input's effect on the mean, as a share of the strongest input's.
+    n_iter_, converged_, stop_reason_, history_
+        The last stage's iterations, how it ended, and a record of every iteration.
+    n_rows_, n_dropped_, n_features_in_, feature_names_in_, input_names_
+        What the data held. `input_names_` has a name for each column of `inducing_`.
+    """
+
+    def __init__(
+        self,
+        n_inducing: int = 256,
+        *,
+        method: str = "tight",
+        pep_power: float = 0.5,
+        batch_size: int | str = "auto",
+        kernel: Kernel | None = None,
+        noise_variance: float | None = None,
+        trend: str = "constant",
+        inducing: Any = "auto",
+        fixed: Any = (),
+        max_iter: int | None = None,
+        tol: float | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        jitter: float | str = "auto",
+        missing: str = "error",
+        random_state: Any = 0,
+        verbose: bool | str = "auto",
+    ) -> None:
+        self.n_inducing = n_inducing
+        self.method = method
+        self.pep_power = pep_power
+        self.batch_size = batch_size
+        self.kernel = kernel
+        self.noise_variance = noise_variance
+        self.trend = trend
+        self.inducing = inducing
+        self.fixed = fixed
+        self.max_iter = max_iter
+        self.tol = tol
+        self.max_time = max_time
+        self.warm_start = warm_start
+        self.jitter = jitter
+        self.missing = missing
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _settings(self) -> Settings:
+        if self.method == "exact":
+            raise ValueError("the exact GP is not a method of SparseGP: use dsgp.ExactGP")
+        return super()._settings()

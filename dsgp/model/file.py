@@ -1,0 +1,80 @@
+"""The model file. Its layout is described in docs/formats.md."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dsgp import archive, blas
+from dsgp.data import Rows, Schema
+from dsgp.maths.exact import ExactPosterior
+from dsgp.maths.methods import method_named
+from dsgp.maths.posterior import Posterior, SparsePosterior
+from dsgp.maths.prior import Basis, Parameters
+from dsgp.maths.trend import Trend
+from dsgp.model.fitted import Model, Report
+from dsgp.model.settings import Settings
+
+_KIND, _VERSION = "dsgp model", 1
+
+
+def check_target(path: str | os.PathLike[str], overwrite: bool) -> Path:
+    """Refuse a path at which a model cannot or may not be written."""
+    if "://" in str(path):
+        raise ValueError("a model is saved to a local path: save it, then copy it to the URL")
+    target = Path(path).expanduser()
+    if target.is_dir():
+        raise IsADirectoryError(f"{target} is a folder: name a file for the model")
+    if target.exists() and not overwrite:
+        raise FileExistsError(f"{target} exists: replace it with overwrite=True (--overwrite)")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {target}: there is no folder {target.parent}")
+    if not os.access(target.parent, os.W_OK):
+        raise PermissionError(f"cannot write {target}: its folder is not writable")
+    return target
+
+
+def save(model: Model, path: str | os.PathLike[str], overwrite: bool) -> None:
+    archive.write(check_target(path, overwrite), _KIND, _VERSION, to_record(model))
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    return archive.read(Path(path).expanduser(), _KIND, _VERSION, _from_record)
+
+
+def to_record(model: Model) -> dict[str, Any]:
+    posterior = model.posterior
+    record = {
+        "settings": model.settings.to_record(),
+        "schema": model.schema.to_json(),
+        "trend": vars(model.trend),
+        "parameters": posterior.parameters.to_record(),
+        "report": vars(model.report),
+    }
+    if isinstance(posterior, ExactPosterior):
+        return record | {"y": posterior.rows.y, "y_variance": posterior.rows.variance}
+    assert isinstance(posterior, SparsePosterior)
+    upper = posterior.sums["A"][np.triu_indices(len(posterior.m))]
+    return record | {"sums": posterior.sums | {"A": upper}}
+
+
+def _from_record(record: dict[str, Any]) -> Model:
+    settings = Settings.from_record(record["settings"])
+    with blas.one_thread:
+        posterior = _posterior(record, settings)
+    schema, trend = Schema.from_json(record["schema"]), Trend(**record["trend"])
+    return Model(settings, schema, trend, posterior, Report(**record["report"]))
+
+
+def _posterior(record: dict[str, Any], settings: Settings) -> Posterior:
+    parameters = Parameters.from_record(record["parameters"])
+    if settings.method == "exact":
+        return ExactPosterior(
+            parameters, Rows(parameters.inducing, record["y"], record["y_variance"])
+        )
+    size = len(parameters.inducing)
+    a = np.zeros((size, size))
+    a[np.triu_indices(size)] = record["sums"]["A"]
+    method = method_named(settings.method, settings.pep_power)
+    return SparsePosterior(Basis.of(parameters)[0], method, record["sums"] | {"A": a})

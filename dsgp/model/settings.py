@@ -1,0 +1,148 @@
+"""An estimator's arguments, checked."""
+
+import hashlib
+import json
+from dataclasses import dataclass, fields
+from datetime import timedelta
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+
+from dsgp.durations import seconds
+from dsgp.kernels import Kernel
+from dsgp.maths.methods import METHODS
+from dsgp.maths.trend import TRENDS
+from dsgp.training.inducing import STRATEGIES
+
+#: These say when to stop or what to show, not what the model is.
+_INCIDENTAL = ("max_iter", "tol", "max_time", "verbose", "warm_start")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `SparseGP`. `ExactGP` has the method "exact"."""
+
+    n_inducing: int = 256
+    method: str = "tight"
+    pep_power: float = 0.5
+    batch_size: int | str = "auto"
+    kernel: Kernel | None = None
+    noise_variance: float | None = None
+    trend: str = "constant"
+    inducing: Any = "auto"
+    fixed: Any = ()
+    max_iter: int | None = None
+    tol: float | None = None
+    max_time: float | None = None
+    warm_start: bool = False
+    jitter: float | str = "auto"
+    missing: str = "error"
+    random_state: Any = 0
+    verbose: bool | str = "auto"
+
+    @property
+    def held(self) -> frozenset[str]:
+        return frozenset([self.fixed] if isinstance(self.fixed, str) else self.fixed or ())
+
+    def check(self) -> None:
+        if self.method != "exact":
+            _one_of("method", self.method, METHODS)
+        _one_of("trend", self.trend, TRENDS)
+        check_missing(self.missing)
+        _one_of("verbose", self.verbose, ("auto", True, False))
+        for name in sorted(self.held):
+            _one_of("each name in fixed", name, ("inducing", "kernel", "noise"))
+        if isinstance(self.inducing, str):
+            _one_of("inducing", self.inducing, ("auto", *STRATEGIES))
+        if not (self.kernel is None or isinstance(self.kernel, Kernel)):
+            raise TypeError(
+                f"kernel must be from dsgp.kernels, such as Matern32(), not {self.kernel!r}"
+            )
+        _at_least("n_inducing", self.n_inducing, Integral, 1)
+        _at_least("batch_size", self.batch_size, Integral, 1, "auto")
+        _at_least("max_iter", self.max_iter, Integral, 0, None)
+        _at_least("jitter", self.jitter, Real, 0, "auto")
+        for name in ("noise_variance", "tol", "max_time"):
+            _at_least(name, getattr(self, name), Real, 0, None)
+        if not (isinstance(self.pep_power, Real) and 0 < self.pep_power <= 1):
+            raise ValueError(
+                f"pep_power must be above 0 and at most 1, not {self.pep_power!r}; "
+                'its limit at 0 is method="vfe"'
+            )
+        if self.noise_variance == 0 and "noise" not in self.held:
+            raise ValueError('a noise_variance of 0 cannot be learned from: add "noise" to fixed')
+        if not isinstance(self.random_state, np.random.RandomState | np.random.Generator):
+            _at_least("random_state", self.random_state, Integral, 0, None)
+
+    def seed(self) -> int:
+        if isinstance(self.random_state, Integral):
+            return int(self.random_state)
+        source = self.random_state or np.random.default_rng()
+        return int.from_bytes(source.bytes(4))
+
+    def to_record(self) -> dict[str, Any]:
+        record = {f.name: getattr(self, f.name) for f in fields(self)}
+        record["kernel"] = self.kernel and self.kernel.to_record()
+        record["fixed"] = sorted(self.held)
+        if not isinstance(self.inducing, str):
+            record["inducing"] = np.asarray(self.inducing)
+        if not isinstance(self.random_state, Integral):
+            record["random_state"] = None
+        return _storable(record)
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        kernel = record["kernel"] and Kernel.from_record(record["kernel"])
+        return cls(**dict(record, kernel=kernel, fixed=tuple(record["fixed"])))
+
+    def identity(self) -> dict[str, str]:
+        """A digest of each setting that makes this the model that it is."""
+        return {k: digest(v) for k, v in self.to_record().items() if k not in _INCIDENTAL}
+
+
+def check_missing(missing: Any) -> bool:
+    """Whether rows with a missing value are dropped."""
+    _one_of("missing", missing, ("error", "drop"))
+    return bool(missing == "drop")
+
+
+def digest(value: Any) -> str:
+    """A hash of a record of JSON values and arrays."""
+
+    def hashed(array: Any) -> Any:
+        array = np.asarray(array)
+        return (
+            [array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
+            if array.ndim
+            else array.item()
+        )
+
+    return hashlib.sha256(json.dumps(value, default=hashed, sort_keys=True).encode()).hexdigest()[
+        :32
+    ]
+
+
+def _storable(value: Any) -> Any:
+    """The value with each duration as a string, and each sequence as a list."""
+    if isinstance(value, timedelta | np.timedelta64):
+        return f"{seconds(value):.9f}s"
+    if isinstance(value, dict):
+        return {name: _storable(item) for name, item in value.items()}
+    if isinstance(value, str) or (isinstance(value, np.ndarray) and value.dtype.kind in "biufM"):
+        return value
+    return [_storable(item) for item in value] if np.iterable(value) else value
+
+
+def _one_of(name: str, value: Any, choices: Any) -> None:
+    if value not in list(choices):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def _at_least(name: str, value: Any, kind: type, least: int, *special: Any) -> None:
+    if isinstance(value, str | None) and value in special:
+        return
+    if isinstance(value, bool) or not isinstance(value, kind) or not least <= value < np.inf:  # type: ignore
+        wanted = "a whole number" if kind is Integral else "a number"
+        others = "".join(f", or {item!r}" for item in special)
+        raise ValueError(f"{name} must be {wanted} of at least {least}{others}, not {value!r}")
