@@ -25,11 +25,11 @@ def convert(
     *,
     overwrite: bool = False,
     storage_options: dict[str, Any] | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Callable[[float], None] | None = None,
 ) -> FieldSource:
     """Write `data`, or what `open_data` chose of it, as arrays `X`, `y` and `y_variance`.
 
-    `progress(rows done, rows in all)` is called after each chunk. Returns what was read.
+    `progress` is told the share that is written. Returns what was read.
     """
     import zarr
 
@@ -58,7 +58,7 @@ def convert(
         try:
             for done in pool.map(write, range(0, source.n_rows, step)):
                 if progress:
-                    progress(done, source.n_rows)
+                    progress(done / source.n_rows)
         finally:
             pool.shutdown(cancel_futures=True)
         zarr.create_group(draft.store(read_only=False), zarr_format=3)

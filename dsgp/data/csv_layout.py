@@ -110,7 +110,7 @@ def find_layout(location: Location) -> Layout:
         raise _no_header(location, lines, width)
     skip, names = lines[header]
     marks = decimal_marks(cell for _, cells in lines[header + 1 :][:500] for cell in cells)
-    names = (names + [""] * width)[:width]
+    names = [names[0].removeprefix("# "), *names[1:], *[""] * width][:width]  # as NumPy writes it
     return Layout(location, separator, skip, names, marks, len(text) // len(lines))
 
 
@@ -133,7 +133,7 @@ def _header(lines: list[Line], width: int) -> int | None:
     for at, (_, cells) in enumerate(lines):
         named = {i for i, cell in enumerate(cells) if cell}
         if named >= set(filled) - {0} and max(named) < width and not _is_note(cells, width):
-            return None if _is_data(cells, rows[-1]) and at + 1 < len(lines) else at
+            return None if _is_data(cells, rows[-1]) else at
     return None
 
 

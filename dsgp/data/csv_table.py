@@ -60,9 +60,20 @@ class CsvFile:
             if len(batch):
                 yield from (*waiting, last := batch)
                 waiting = []
-        for cells in last.columns if last is not None else ():
+        if last is not None:
+            self._check_end(last)
+
+    def _check_end(self, batch: Any) -> None:
+        location, separator = self.layout.location, self.layout.separator.encode()
+        for cells in batch.columns:
             if (found := matches(cells, _TOTAL))[-1] and found.sum() == 1:
-                raise ValueError(f"the last row of {self.layout.location} holds totals: remove it")
+                raise ValueError(f"the last row of {location} holds totals: remove it")
+        first, *more = (batch.columns[-1][-1].as_py() or b" ").splitlines()
+        if more and more[-1].count(separator) == batch.num_columns - 1:
+            raise ValueError(
+                f"{location} has a quote before {first.decode(errors='replace')!r} that is never "
+                "closed, which hides the rows below it"
+            )
 
     def _blocks(self) -> Iterator[Any]:
         layout, faults = self.layout, []

@@ -14,6 +14,7 @@ import numpy as np
 from dsgp.data.arrays import Arrays, array_field, stack, unmasked
 from dsgp.data.fields import Dataset, Field, MemoryField, Options
 from dsgp.data.frames import DaskFrame, Frame
+from dsgp.data.guard import guarded
 from dsgp.data.location import ZARR_MARKS, Location, zip_members
 from dsgp.data.raw import open_mapped, open_npy, open_npz
 from dsgp.extras import require
@@ -56,7 +57,7 @@ def open_any(source: Any, role: str, options: Options, as_array: bool = False) -
     if "dask" in libraries and hasattr(source, "chunks"):
         from dsgp.data.dask_array import DaskField
 
-        return DaskField(source, role)
+        return DaskField(guarded(source, options), role)
     if "pandas" in libraries or "dask" in libraries:
         if getattr(source, "ndim", 0) == 1 and hasattr(source, "to_frame"):
             source = source.to_frame()

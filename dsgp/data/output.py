@@ -165,12 +165,16 @@ def write_table(
     arrow = require("pyarrow", "tables")
     module = require("pyarrow.parquet" if parquet else "pyarrow.csv", "tables")
 
+    def floats(values: np.ndarray) -> Any:  # pyarrow.array would import pandas
+        data = arrow.py_buffer(np.ascontiguousarray(values, np.float64))
+        return arrow.Array.from_buffers(arrow.float64(), len(values), [None, data])
+
     def tables() -> Iterator[Any]:
         row = 0
         for batch in chain([np.empty((0, len(names)))], batches):
             values = np.reshape(batch, (len(batch), len(names)))
             place = source.grid.table(row, row + len(values)) if source and source.grid else {}
-            yield arrow.table(place | dict(zip(names, values.T, strict=True)))
+            yield arrow.table(place | dict(zip(names, map(floats, values.T), strict=True)))
             row += len(values)
 
     with drafting(target, overwrite, source.locations if source else ()) as draft:

@@ -262,6 +262,7 @@ def _kind_of(counts: Counter[str]) -> Kind | None:
             return kind
     # Many amounts with one unit or currency sign are numbers that need cleaning.
     for unit, n in Counter(_DIGITS.sub("#", text) for text in counts).most_common(1):
-        if n > 10 and re.fullmatch(r"[$€£¥] ?#|# ?[^\d#]{1,6}", unit):
+        many = n > 10 or (n > 1 and any(re.search(r"\d[.,]\d", text) for text in counts))
+        if many and 2 * n > len(counts) and re.fullmatch(r"[$€£¥] ?#|# ?[^\d#]{1,6}", unit):
             return "number"
     return "text" if counts else None

@@ -65,6 +65,9 @@ def as_source(
         x = _match(x, schema, opened.label)
     else:
         schema = replace(_schema(x), target=_name(y_ref), variance=_name(variance))
+        by_default = data.x is None and getattr(opened, "positional", True)
+        if not by_default and x_names != [column.name for column in schema.columns]:
+            schema = replace(schema, arrays=tuple(x_names))
     source = FieldSource(schema, x, y_ref, variance)
     source.grid, source.locations = getattr(opened, "grid", None), opened.locations
     return source
@@ -105,6 +108,8 @@ def _input_names(
 ) -> list[str]:
     if x is not None or isinstance(opened, Field):
         return list(x or ())
+    if schema and schema.arrays and set(schema.arrays) <= set(opened.names):
+        return list(schema.arrays)
     if schema and schema.named:
         names = [column.name for column in schema.columns]
         if not opened.positional or set(names) <= set(opened.names):

@@ -40,6 +40,8 @@ class Schema:
     named: bool = True
     target: str | None = None
     variance: str | None = None
+    #: The names that the inputs were picked by, where some stand for several columns.
+    arrays: tuple[str, ...] = ()
 
     @classmethod
     def unnamed(cls, n_columns: int) -> Self:
@@ -65,4 +67,5 @@ class Schema:
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:
         columns = tuple(map(Column.from_json, record["columns"]))
-        return cls(columns, record["named"], record["target"], record["variance"])
+        arrays = tuple(record.get("arrays", ()))
+        return cls(columns, record["named"], record["target"], record["variance"], arrays)

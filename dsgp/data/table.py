@@ -17,6 +17,8 @@ def to_arrow(values: Any) -> Any:
     """A NumPy array or pandas column. Objects of mixed types are read as they are written."""
     if isinstance(values, pa.ChunkedArray):
         return values
+    if "interval" in str(getattr(getattr(values.dtype, "categories", None), "dtype", "")):
+        values = values.cat.rename_categories(str)
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):

@@ -25,6 +25,7 @@ from dsgp.data.fields import (
     read_blocks,
 )
 from dsgp.data.grid import Grid, spread
+from dsgp.data.guard import guarded, stored_behind
 from dsgp.data.location import Location
 from dsgp.data.schema import Column
 
@@ -201,8 +202,8 @@ class Variables(Dataset):
         if self.positional:
             return ["X"]
         dims = self._dims(self.target) if self.target else tuple(self.data.dims)
-        if len(dims) == 1 and dims[0] not in self.data.coords:  # a table, not a grid
-            others = [n for n in super().inputs() if n in self.data.variables]
+        if dims == ("index",) or (len(dims) == 1 and dims[0] not in self.data.coords):  # a table
+            others = [n for n in super().inputs() if n not in dims]
             return [name for name in others if self._dims(name) == dims] or list(dims)
         return list(dims)
 
@@ -236,23 +237,24 @@ class Variables(Dataset):
 
     def _field(self, name: str, dims: Sequence[str], known: Mapping[str, Column]) -> Field:
         sizes = {dim: self.data.sizes[dim] for dim in dims}
-        variable = self.data[name].variable.to_base_variable() if self._held(name) else None
         field: Field
-        if variable is None:
+        if self.stored and name in self.data.variables and name not in self._adopted:
             field = self.run(partial(StoredVariable, self.source, name, self.label, sizes))
-        elif variable.chunks and variable.size > SMALL // 128 and variable.dtype.kind != "O":
-            field = _lazy(variable, name, self.label, sizes)
         else:
-            field = HeldVariable(
-                variable.compute() if variable.chunks else variable, name, self.label, sizes
-            )
-            field.in_memory = not self.stored and not any(
-                v.chunks for v in self.data.variables.values()
-            )
+            field = self._held(self.data[name].variable.to_base_variable(), name, sizes)
         return with_text_parsed(field, self.options, known)
 
-    def _held(self, name: str) -> bool:
-        return not self.stored or name in self._adopted or name not in self.data.variables
+    def _held(self, variable: Any, name: str, sizes: Mapping[str, int]) -> Field:
+        if variable.chunks:
+            variable = variable.copy(data=guarded(variable.data, self.options))
+            if variable.size > SMALL // 128 and variable.dtype.kind != "O":
+                return _lazy(variable, name, self.label, sizes)
+            variable = variable.compute()
+        elif stored := stored_behind(variable._data, self.options):
+            stored.check(tuple(slice(0, n) for n in stored.shape))
+        field = HeldVariable(variable, name, self.label, sizes)
+        field.in_memory = not (self.stored or any(v.chunks for v in self.data.variables.values()))
+        return field
 
 
 def _lazy(variable: Any, name: str, label: str, sizes: Mapping[str, int]) -> Field:
@@ -271,8 +273,10 @@ def open_netcdf(locations: Sequence[Location], label: str, options: Options) -> 
 
 def _open_files(locations: Sequence[Location]) -> Any:
     files: list[Any] = [place.url if place.local else place.open() for place in locations]
-    if len(files) == 1:
-        return xarray.open_dataset(files[0], cache=False, create_default_indexes=False)
-    return xarray.open_mfdataset(
-        files, data_vars="minimal", coords="minimal", compat="no_conflicts", join="exact"
-    )
+    try:
+        if len(files) == 1:
+            return xarray.open_dataset(files[0], cache=False, create_default_indexes=False)
+        settings: Any = {"data_vars": "minimal", "coords": "minimal", "compat": "no_conflicts"}
+        return xarray.open_mfdataset(files, join="exact", **settings)
+    except ValueError as error:
+        raise ValueError(f"cannot read {locations[0]} as NetCDF: {error}") from None

@@ -1,6 +1,7 @@
 """zarr arrays and groups, however they are chunked."""
 
 from functools import partial
+from itertools import islice
 from math import prod
 from pathlib import PurePosixPath
 from typing import Any
@@ -107,6 +108,12 @@ def open_zarr(source: Any, options: Options, path: str = "") -> Dataset | Field:
 
 def _group(place: Place, node: Any, options: Options) -> Dataset:
     arrays = place.location.attempt(lambda: _members(place, node))
+    if not arrays:
+        inside = "".join(
+            f" Name a group in it, such as {place.location / g.path}"
+            for g in islice(node.group_values(), 1)
+        )
+        raise ValueError(f"{place.location / node.path} has no arrays of its own.{inside}")
     dims = {name: _dimensions(array) for name, array in arrays.items()}
     encoded = any(map(_is_encoded, arrays.values()))
     gridded = "X" not in arrays and any(d and (len(d) > 1 or d[0] in arrays) for d in dims.values())

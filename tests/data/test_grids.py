@@ -89,9 +89,12 @@ def test_a_store_that_xarray_packed(zarr_format):
 
 def test_a_lost_chunk_of_packed_values_is_refused():
     GRID.chunk(time=10).to_zarr("grid.zarr", encoding=PACKED, consolidated=False)
+    opened = [xr.open_zarr("grid.zarr", consolidated=False, chunks=c) for c in ({}, None)]
+    check(opened[0])
     Path("grid.zarr/t2m/c/1/0/0").unlink()
-    with pytest.raises(ValueError, match=r"chunk c/1/0/0 .* is missing"):
-        read("grid.zarr", "t2m")
+    for data in ("grid.zarr", *opened):
+        with pytest.raises(ValueError, match=r"chunk c/1/0/0 .* is missing"):
+            read(data, "t2m")
 
 
 def test_coordinates_alone_in_another_order_give_a_grid_back():

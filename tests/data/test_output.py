@@ -110,7 +110,7 @@ def test_convert_writes_a_plain_store_or_nothing(monkeypatch):
     monkeypatch.setattr("dsgp.data.conversion.CHUNK_BYTES", 2**18)
     convert({"X": VALUES, "y": Y}, "data.zarr")
 
-    def interrupt(done, total):
+    def interrupt(share):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

@@ -98,6 +98,10 @@ def test_categories_that_are_numbers():
         assert_rows(read(data, target=False, schema=schema), np.eye(2))
 
 
+def test_categories_that_are_intervals():
+    assert_rows(read(pd.DataFrame({"k": pd.cut([9, 1], 2)}), target=False), [[0, 1], [1, 0]])
+
+
 def german(text):
     return f"{text:,.2f}".translate(str.maketrans(",.", ".,"))
 
@@ -115,10 +119,11 @@ SAVED = {
     "all quoted": csv(quoting=1),
     "R's blanks": csv(na_rep="NA"),
     "padded": csv(sep="|").replace("|", " | "),
+    "NumPy's header": "# " + csv(),
     "title": "Prices,,,,\n,,,,\n" + csv(),
     "notes": "sep=,\n# made on 2024-01-01\n\n" + csv(),
     "empty lines": csv().replace("\n", "\n\n  \n", 3) + ",,,,\n,,,,\n\n",
-    "last column empty": csv(lineterminator=",\n"),
+    "last column empty": csv(lineterminator="\n").replace("\n", ",\n"),
     "day first": csv(date_format="%d/%m/%Y %H:%M"),
     "month first": csv(date_format="%m/%d/%Y %I:%M %p"),
     "dotted dates": csv(date_format="%d.%m.%Y %H:%M:%S"),
@@ -148,6 +153,9 @@ def test_names_in_another_letter_case():
     [
         ("a,b,y\n1,2,3,4\n5,6,7,8\n", r"header .* has 3 names, but the rows below it have 4"),
         ("1,2,3\n5,6,7\n", "has no header"),
+        ("a,y\n1,2,3\n", "has 2 names"),
+        ('y,a\n1,b\n2,"c\n3,b\n4,b\n', "quote before 'c' that is never closed"),
+        ("a,y\n5%,1\n7.5%,2\n", "'5%' is not a number"),
         ("", "is empty"),
         ("a,y\n1,2\n\n3,4\noops,5\n", r"row 2 \(line 5\), column 'a': 'oops' is not a number"),
         ("a,y\n-,2\n-,4\n-,5\n1.5,1\n2.5,1\n", "'-' is not a number"),

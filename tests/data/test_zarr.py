@@ -2,13 +2,14 @@ import pickle
 import shutil
 from pathlib import Path
 
+import dask.array as da
 import numpy as np
 import pytest
 import zarr
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec
 from zarr.storage import LocalStore, MemoryStore, ZipStore
 
-from dsgp.data import Rows, as_source, cache, convert, open_data
+from dsgp.data import Rows, Schema, as_source, cache, convert, open_data
 from dsgp.data.zarr_array import StoredArray
 from tests.data.helpers import assert_rows, problem, read, rows_of, write_group
 
@@ -112,6 +113,22 @@ def test_a_lost_chunk_is_refused(settings, file):
     Path("y.zarr", file).unlink()
     with pytest.raises(ValueError, match=rf"chunk {file} \(rows 1000 to 1499\).*is missing"):
         read(X, y)
+
+
+def test_a_store_opened_with_dask_is_guarded_too(workers):
+    write_group("data.zarr", X=X, y=Y)
+    x, y = da.from_zarr("data.zarr/X")[:, :2], da.from_zarr("data.zarr/y") + 1
+    assert_rows(rows_of(as_source(x, y, target=True), get=workers.get), X[:, :2], Y + 1)
+    Path("data.zarr/y/c/2").unlink()
+    with pytest.raises(ValueError, match=r"chunk c/2 .* is missing"):
+        read(x, y)
+
+
+def test_a_model_remembers_which_arrays_were_its_inputs():
+    write_group("data.zarr", features=X, age=Y / 2, label=Y, other=Y[:7])
+    for x, expected in (("features", X), (["age", "features"], np.c_[Y / 2, X])):
+        schema = as_source(open_data("data.zarr", x=x, y="label"), target=True).schema
+        assert_rows(read("data.zarr", schema=Schema.from_json(schema.to_json())), expected, Y)
 
 
 def test_chunks_that_a_sparse_column_leaves_out_are_accepted():
