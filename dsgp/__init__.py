@@ -9,8 +9,11 @@ from dsgp._version import __version__
 _HOMES = {
     "ExactGP": "dsgp.estimators.exact",
     "SparseGP": "dsgp.estimators.sparse",
+    "SparseGPClassifier": "dsgp.estimators.non_gaussian",
+    "SparseGPPoissonRegressor": "dsgp.estimators.non_gaussian",
     "load": "dsgp.estimators.loading",
     "open_data": "dsgp.data",
+    "walk_forward": "dsgp.estimators.validation",
 }
 _MODULES = ("kernels", "plot")
 

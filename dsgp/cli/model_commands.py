@@ -20,16 +20,27 @@ _KERNELS = {
     "rational-quadratic": "RationalQuadratic",
     "linear": "Linear",
 }
-_METHODS = ["tight", "vfe", "fitc", "pep", "dtc", "sor"]
+_METHODS = ["tight", "vfe", "fitc", "pep", "dtc", "sor", "svgp"]
 
 
 @click.command(context_settings={"show_default": True})
 @options.data
+@data_commands.reading
 @click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")
 @click.option(
     "-m", "--n-inducing", type=click.IntRange(1), default=256, metavar="M", help="Inducing points."
 )
-@click.option("--method", type=click.Choice(_METHODS), default="tight", help="fitc is the SPGP.")
+@click.option(
+    "--method",
+    type=click.Choice(_METHODS),
+    help="fitc is the SPGP; svgp trains on minibatches.  [default: tight]",
+)
+@click.option(
+    "--likelihood",
+    type=click.Choice(["gaussian", "bernoulli", "poisson"]),
+    default="gaussian",
+    help="For a number, two classes, or counts.",
+)
 @click.option(
     "--kernel",
     type=click.Choice(list(_KERNELS), case_sensitive=False),
@@ -57,6 +68,8 @@ _METHODS = ["tight", "vfe", "fitc", "pep", "dtc", "sor"]
 def fit(
     data: Any,
     output: str,
+    method: str | None,
+    likelihood: str,
     kernel: str,
     missing: str | None,
     seed: int,
@@ -66,14 +79,19 @@ def fit(
     **settings: Any,
 ) -> None:
     """Fit a model to DATA: a zarr store, a table, a grid, or a glob or folder of them."""
+    if likelihood != "gaussian" and method not in (None, "svgp"):
+        raise click.UsageError(f"--likelihood {likelihood} has only one method, svgp")
+    if likelihood == "gaussian":
+        settings["method"] = method or "tight"
     from dsgp import SparseGP, kernels
+    from dsgp.estimators.non_gaussian import NON_GAUSSIAN
     from dsgp.model.file import check_target
 
     unfinished = f"The fit is unfinished: the same command carries on from {checkpoint}."
     try:
         check_target(output, overwrite)
         source = _training_source(data, Path(output))
-        gp = SparseGP(
+        gp = NON_GAUSSIAN.get(likelihood, SparseGP)(
             kernel=getattr(kernels, _KERNELS[kernel])(),
             missing=missing or "error",
             random_state=seed,
@@ -118,6 +136,7 @@ def _training_source(data: Any, output: Path) -> Any:
 @click.command()
 @click.argument("model_path", metavar="MODEL")
 @options.data
+@data_commands.reading
 @click.option("-o", "--output", required=True, metavar="OUT", help="A .zarr, .parquet or .csv.")
 @click.option("--latent", is_flag=True, help="Give the function's std, without the noise.")
 @options.missing
@@ -163,6 +182,7 @@ def predict(
 @click.command()
 @click.argument("model_path", metavar="MODEL")
 @options.data
+@data_commands.reading
 @options.missing
 @options.as_json
 @cluster.options
@@ -206,4 +226,37 @@ def info(path: str, as_json: bool) -> None:
         click.echo(summary.summary(model))
 
 
-COMMANDS = (fit, predict, evaluate, info)
+@click.command()
+@click.argument("model_path", metavar="MODEL")
+@options.data
+@data_commands.reading
+@click.option("-o", "--output", metavar="MODEL", help="The file to write.  [default: MODEL itself]")
+@options.missing
+@options.overwrite
+@cluster.options
+def update(
+    model_path: str,
+    data: Any,
+    output: str | None,
+    missing: str | None,
+    overwrite: bool,
+    connect: Any,
+) -> None:
+    """Absorb the rows of DATA into a model, at its fitted parameters."""
+    from dsgp.model import file
+    from dsgp.model.update import update
+
+    output = output or model_path
+    model = file.load(model_path)
+    file.check_target(output, overwrite)
+    source = model.source(data, target=True)
+    with connect as client:
+        new = update(model, model.passes(source, client, missing or model.settings.missing))
+    file.save(new, output, overwrite)
+    added = new.report.n_rows - model.report.n_rows
+    say(
+        f"Absorbed {added:,} of {source.n_rows:,} rows, making {new.report.n_rows:,}. Wrote {output}"
+    )
+
+
+COMMANDS = (fit, predict, evaluate, update, info)

@@ -1,4 +1,4 @@
-"""What every estimator shares: `fit`, the fitted attributes, `summary` and `save`."""
+"""What every estimator shares, whatever its likelihood."""
 
 import copy
 import os
@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 
 from dsgp.data import as_source
-from dsgp.model import file
+from dsgp.model import file, predict
 from dsgp.model.diagnosis import collapsed_noise, relevance
 from dsgp.model.fit import fit
 from dsgp.model.fitted import Model
@@ -68,13 +68,51 @@ class Estimator(BaseEstimator):
             controls = Controls(settings.max_time, kept, callback, partial(_show, progress))
             source = as_source(X, y, y_variance, target=True)
             self._adopt(fit(source, settings, controls, client, previous))
-        if self.n_dropped_:
-            total = self.n_rows_ + self.n_dropped_
-            message = f"left out {self.n_dropped_:,} of {total:,} rows for a missing value"
-            warnings.warn(message, stacklevel=2)
+        self._report_dropped(self.n_dropped_, self.n_rows_)
         if collapse := collapsed_noise(self._fitted):
             warnings.warn(collapse, stacklevel=2)
         return self
+
+    def predict_to(
+        self,
+        X: Any,
+        store: Any,
+        *,
+        include_noise: bool = True,
+        overwrite: bool = False,
+        y_variance: Any = None,
+        client: Any = None,
+    ) -> None:
+        """Write arrays `mean` and `std` to a zarr group. An interrupted call is resumed."""
+        passes = self._inputs(X, client, y_variance)
+        with Progress("predict", self.verbose) as progress:
+            predict.write(self._model, passes, store, include_noise, overwrite, progress.share)
+
+    def objective(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        gradient: bool = False,
+        y_variance: Any = None,
+        client: Any = None,
+    ) -> Any:
+        """The method's log objective over these rows, at the fitted parameters. Higher is better.
+
+        With `gradient=True`, also its gradients by `inducing`, `noise_variance` and each of the
+        kernel's parameters, named as in `set_params`: `kernel__lengthscale`.
+        """
+        return predict.objective(self._model, self._targets(X, y, y_variance, client), gradient)
+
+    def evaluate(
+        self, X: Any, y: Any = None, *, y_variance: Any = None, client: Any = None
+    ) -> dict[str, Any]:
+        """Held-out scores in one pass, with the counts `n` and `n_dropped`.
+
+        With Gaussian noise: rmse, mae, r2, smse, nlpd, msll, crps and coverage95. For classes:
+        accuracy, log_loss, nlpd and brier. For counts: rmse, mae, r2, deviance, d2 and nlpd.
+        """
+        return predict.evaluate(self._model, self._targets(X, y, y_variance, client))
 
     def summary(self) -> Summary:
         """A readable report: the fit, the inputs that matter, and any advice."""
@@ -85,6 +123,11 @@ class Estimator(BaseEstimator):
         settings = replace(self._model.settings, missing=self.missing, verbose=self.verbose)
         file.save(replace(self._model, settings=settings), path, overwrite)
 
+    def _report_dropped(self, dropped: int, kept: int) -> None:
+        if dropped:
+            message = f"left out {dropped:,} of {dropped + kept:,} rows for a missing value"
+            warnings.warn(message, stacklevel=3)
+
     def _settings(self) -> Settings:
         return Settings(**copy.deepcopy(self.get_params(deep=False)))
 
@@ -93,7 +136,8 @@ class Estimator(BaseEstimator):
         self._fitted, report, parameters = model, model.report, model.posterior.parameters
         self.objective_ = model.posterior.objective
         self.kernel_ = copy.deepcopy(parameters.kernel)
-        self.noise_variance_ = parameters.noise_variance
+        if model.likelihood.name == "gaussian":
+            self.noise_variance_ = parameters.noise_variance
         self.inducing_ = model.inducing
         self.relevance_ = relevance(model)
         self.n_iter_, self.history_ = report.n_iter, copy.deepcopy(report.history)

@@ -1,12 +1,14 @@
 """The calls of a fitted GP with Gaussian noise, sparse or exact."""
 
-from typing import Any
+from numbers import Integral
+from typing import Any, Self
 
 from sklearn.base import RegressorMixin
 
 from dsgp.estimators.base import Estimator
 from dsgp.model import predict
-from dsgp.progress import Progress
+from dsgp.model.settings import at_least, seed_of
+from dsgp.model.update import update
 
 
 class Regressor(RegressorMixin, Estimator):
@@ -37,43 +39,41 @@ class Regressor(RegressorMixin, Estimator):
             return predict.mean_and_std(self._model, passes, include_noise)
         return predict.mean(self._model, passes)
 
-    def predict_to(
-        self,
-        X: Any,
-        store: Any,
-        *,
-        include_noise: bool = True,
-        overwrite: bool = False,
-        y_variance: Any = None,
-        client: Any = None,
-    ) -> None:
-        """Write arrays `mean` and `std` to a zarr group. An interrupted call is resumed."""
-        passes = self._inputs(X, client, y_variance)
-        with Progress("predict", self.verbose) as progress:
-            predict.write(self._model, passes, store, include_noise, overwrite, progress.share)
+    def score(self, X: Any, y: Any = None, *, y_variance: Any = None, client: Any = None) -> float:
+        """The r2 of `evaluate`."""
+        return float(self.evaluate(X, y, y_variance=y_variance, client=client)["r2"])
 
-    def objective(
+    def loo(
         self,
         X: Any,
         y: Any = None,
         *,
-        gradient: bool = False,
+        include_noise: bool = True,
         y_variance: Any = None,
         client: Any = None,
-    ) -> Any:
-        """The method's log objective over these rows, at the fitted parameters. Higher is better.
+    ) -> tuple[Any, ...]:
+        """For each training row, the mean and std given all the others, in closed form.
 
-        With `gradient=True`, also its gradients by `inducing`, `noise_variance` and each of the
-        kernel's parameters, named as in `set_params`: `kernel__lengthscale`.
+        The parameters and the trend stay as fitted. Rows that were not fitted give nonsense.
         """
-        return predict.objective(self._model, self._targets(X, y, y_variance, client), gradient)
+        return predict.left_out(self._model, self._targets(X, y, y_variance, client), include_noise)
 
-    def evaluate(
-        self, X: Any, y: Any = None, *, y_variance: Any = None, client: Any = None
-    ) -> dict[str, Any]:
-        """rmse, mae, r2, smse, nlpd, msll, crps, coverage95, n and n_dropped, in one pass."""
-        return predict.evaluate(self._model, self._targets(X, y, y_variance, client))
+    def sample(
+        self, X: Any, n_samples: int = 1, *, random_state: Any = 0, client: Any = None
+    ) -> Any:
+        """(rows, n_samples) draws of the latent function. A seed is one function, at any rows."""
+        at_least("n_samples", n_samples, Integral, 1)
+        return predict.sample(
+            self._model, self._inputs(X, client), n_samples, seed_of(random_state)
+        )
 
-    def score(self, X: Any, y: Any = None, *, y_variance: Any = None, client: Any = None) -> float:
-        """The r2 of `evaluate`."""
-        return float(self.evaluate(X, y, y_variance=y_variance, client=client)["r2"])
+    def predict_gradient(self, X: Any, return_std: bool = False, *, client: Any = None) -> Any:
+        """The (rows, D) derivative of the mean, per second on a time column; and its std."""
+        return predict.slopes(self._model, self._inputs(X, client), return_std)
+
+    def update(self, X: Any, y: Any = None, *, y_variance: Any = None, client: Any = None) -> Self:
+        """Absorb new rows at the fitted parameters and trend, without the old rows."""
+        before = self._model.report
+        self._adopt(update(self._model, self._targets(X, y, y_variance, client)))
+        self._report_dropped(self.n_dropped_ - before.n_dropped, self.n_rows_ - before.n_rows)
+        return self

@@ -4,6 +4,7 @@ from typing import Any
 
 from dsgp.estimators.regression import Regressor
 from dsgp.kernels import Kernel
+from dsgp.model import predict
 from dsgp.model.settings import Settings
 
 
@@ -14,9 +15,9 @@ class SparseGP(Regressor):
     ----------
     n_inducing : int
         M. It is capped at the number of distinct rows.
-    method : {"tight", "vfe", "fitc", "pep", "dtc", "sor"}
+    method : {"tight", "vfe", "fitc", "pep", "dtc", "sor", "svgp"}
         The approximation: Titsias's bounds of 2025 and 2009, Snelson and Ghahramani's SPGP,
-        Power EP, the projected process, or the subset of regressors.
+        Power EP, the projected process, the subset of regressors, or "vfe" trained on minibatches.
     pep_power : float
         For "pep": from near 0, which is "vfe", to 1, which is "fitc".
     batch_size : int or "auto"
@@ -101,6 +102,10 @@ class SparseGP(Regressor):
         self.missing = missing
         self.random_state = random_state
         self.verbose = verbose
+
+    def residual_variance(self, X: Any, *, client: Any = None) -> Any:
+        """k(x, x) - q(x, x): the prior variance that the inducing points leave unexplained."""
+        return predict.residual_variance(self._model, self._inputs(X, client))
 
     def _settings(self) -> Settings:
         if self.method == "exact":

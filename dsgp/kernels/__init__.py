@@ -4,16 +4,15 @@ from dsgp.kernels.base import Gradients, Hint, Kernel
 from dsgp.kernels.check import check_kernel
 from dsgp.kernels.composite import Product, Projected, Sum
 from dsgp.kernels.linear import Constant, Linear
-from dsgp.kernels.stationary import (
+from dsgp.kernels.shapes import (
     Matern12,
     Matern32,
     Matern52,
     Periodic,
-    Profile,
     RationalQuadratic,
     SquaredExponential,
-    Stationary,
 )
+from dsgp.kernels.stationary import Profile, Stationary
 
 __all__ = [
     "Constant",

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -23,6 +24,20 @@ class Gradients(NamedTuple):
 
 Backward = Callable[[np.ndarray], Gradients]
 DiagonalBackward = Callable[[np.ndarray], Values]
+
+
+class Derivative(NamedTuple):
+    """A kernel, and its derivatives as b moves along a direction."""
+
+    value: np.ndarray  # k(a, b)
+    slope: np.ndarray  # its derivative by b
+    variance: Any  # k(b, b)
+    rise: Any  # the derivative of k(b, b') by b', at b' = b
+    curvature: Any  # that by both b and b': the prior variance of the function's derivative
+
+
+#: From n rows to (count, n) features, whose products sum to the kernel on average.
+Features = Callable[[np.ndarray], np.ndarray]
 
 
 class Step(NamedTuple):
@@ -73,6 +88,16 @@ class Kernel:
         """k(x, x) for each row, and a function from a weight for each row to gradients."""
         raise NotImplementedError
 
+    def derivative(
+        self, a: np.ndarray, b: np.ndarray, direction: np.ndarray, space: Workspace
+    ) -> Derivative:
+        """Needed only for the std of `predict_gradient`."""
+        raise TypeError(f"{type(self).__name__} does not define `derivative`, which this needs")
+
+    def features(self, a: np.ndarray, count: int, rng: np.random.Generator) -> Features:
+        """Random features for rows near a, each unbiased by itself. Needed only for `sample`."""
+        raise TypeError(f"{type(self).__name__} does not define `features`, which this needs")
+
     def inverse_lengths(self, width: int) -> np.ndarray:
         """How fast the correlation falls along each of `width` inputs; 0 if it does not."""
         return np.zeros(width)
@@ -101,6 +126,14 @@ class Kernel:
 
     def variances(self, x: np.ndarray) -> tuple[np.ndarray, DiagonalBackward]:
         return self.diagonal(self.own(x))
+
+    def cross_derivative(
+        self, a: np.ndarray, b: np.ndarray, direction: np.ndarray, space: Workspace
+    ) -> Derivative:
+        return self.derivative(self.own(a), self.own(b), self.own(direction), space)
+
+    def cross_features(self, a: np.ndarray, count: int, rng: np.random.Generator) -> Features:
+        return partial(chain, self.own, self.features(self.own(a), count, rng))
 
     def sensitivity(self, width: int) -> np.ndarray:
         own_width = width if self.columns is None else len(self.columns)
@@ -238,6 +271,10 @@ class Kernel:
             if repr(value) != repr(defaults[name])
         )
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def chain(inner: Callable[[np.ndarray], Any], outer: Features, x: np.ndarray) -> np.ndarray:
+    return outer(inner(x))
 
 
 def prefixed(prefix: str, values: Values) -> Values:

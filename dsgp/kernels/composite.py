@@ -1,12 +1,24 @@
 """Kernels made from other kernels."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from dsgp.blas import Workspace
-from dsgp.kernels.base import Backward, DiagonalBackward, Gradients, Kernel, Step, Values, prefixed
+from dsgp.kernels.base import (
+    Backward,
+    Derivative,
+    DiagonalBackward,
+    Features,
+    Gradients,
+    Kernel,
+    Step,
+    Values,
+    chain,
+    prefixed,
+)
 from dsgp.kernels.hint import Hint
 
 
@@ -44,6 +56,16 @@ class Sum(_Pair):
         (first, back1), (second, back2) = self.k1.variances(x), self.k2.variances(x)
         return first + second, lambda weights: _named(back1(weights), back2(weights))
 
+    def derivative(
+        self, a: np.ndarray, b: np.ndarray, direction: np.ndarray, space: Workspace
+    ) -> Derivative:
+        p, q = (k.cross_derivative(a, b, direction, space) for k in (self.k1, self.k2))
+        return Derivative._make(first + second for first, second in zip(p, q, strict=True))
+
+    def features(self, a: np.ndarray, count: int, rng: np.random.Generator) -> Features:
+        parts = [k.cross_features(a, count, rng) for k in (self.k1, self.k2)]
+        return partial(_paired, np.add, *parts, rng.choice([-1.0, 1.0], (count, 1)))
+
     def __repr__(self) -> str:
         return f"{self.k1!r} + {self.k2!r}" if self.columns is None else super().__repr__()
 
@@ -70,6 +92,22 @@ class Product(_Pair):
     def diagonal(self, x: np.ndarray) -> tuple[np.ndarray, DiagonalBackward]:
         (first, back1), (second, back2) = self.k1.variances(x), self.k2.variances(x)
         return first * second, lambda w: _named(back1(w * second), back2(w * first))
+
+    def derivative(
+        self, a: np.ndarray, b: np.ndarray, direction: np.ndarray, space: Workspace
+    ) -> Derivative:
+        p, q = (k.cross_derivative(a, b, direction, space) for k in (self.k1, self.k2))
+        return Derivative(
+            p.value * q.value,
+            p.slope * q.value + p.value * q.slope,
+            p.variance * q.variance,
+            p.rise * q.variance + p.variance * q.rise,
+            p.curvature * q.variance + 2 * p.rise * q.rise + p.variance * q.curvature,
+        )
+
+    def features(self, a: np.ndarray, count: int, rng: np.random.Generator) -> Features:
+        parts = [k.cross_features(a, count, rng) for k in (self.k1, self.k2)]
+        return partial(_paired, np.multiply, *parts, np.sqrt(count))
 
     def __repr__(self) -> str:
         if self.columns is not None:
@@ -137,8 +175,26 @@ class Projected(Kernel):
 
         return value, backward
 
+    def derivative(
+        self, a: np.ndarray, b: np.ndarray, direction: np.ndarray, space: Workspace
+    ) -> Derivative:
+        p = self.projection
+        return self.kernel.cross_derivative(a @ p.T, b @ p.T, p @ direction, space)
+
+    def features(self, a: np.ndarray, count: int, rng: np.random.Generator) -> Features:
+        return partial(
+            chain, self._project, self.kernel.cross_features(self._project(a), count, rng)
+        )
+
+    def _project(self, x: np.ndarray) -> np.ndarray:
+        return x @ self.projection.T
+
     def inverse_lengths(self, width: int) -> np.ndarray:
         return np.linalg.norm(self.kernel.sensitivity(self.rank)[:, None] * self.projection, axis=0)
+
+
+def _paired(join: Any, first: Features, second: Features, factor: Any, x: np.ndarray) -> np.ndarray:
+    return join(first(x), factor * second(x))
 
 
 def _named(first: Values, second: Values) -> Values:

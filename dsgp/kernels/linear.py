@@ -1,12 +1,21 @@
 """Kernels of finite rank."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from dsgp.blas import Workspace
-from dsgp.kernels.base import Backward, DiagonalBackward, Gradients, Kernel, Values
+from dsgp.kernels.base import (
+    Backward,
+    Derivative,
+    DiagonalBackward,
+    Features,
+    Gradients,
+    Kernel,
+    Values,
+)
 from dsgp.kernels.hint import Hint, positive
 from dsgp.kernels.stationary import start_variance
 
@@ -38,6 +47,15 @@ class Constant(Kernel):
 
     def diagonal(self, x: np.ndarray) -> tuple[np.ndarray, DiagonalBackward]:
         return np.full(len(x), self.variance), lambda weights: {"variance": weights.sum()}
+
+    def derivative(
+        self, a: np.ndarray, b: np.ndarray, direction: np.ndarray, space: Workspace
+    ) -> Derivative:
+        value = self.matrix(a, b, space)[0]
+        return Derivative(value, np.zeros_like(value), self.variance, 0.0, 0.0)
+
+    def features(self, a: np.ndarray, count: int, rng: np.random.Generator) -> Features:
+        return partial(_planes, np.zeros((count, a.shape[1])), 0.0, np.sqrt(self.variance / count))
 
 
 @dataclass(eq=False, repr=False)
@@ -94,5 +112,21 @@ class Linear(Kernel):
         value = (squares * self.variance).sum(axis=1)
         return value, lambda weights: self._gradient(weights @ squares)
 
+    def derivative(
+        self, a: np.ndarray, b: np.ndarray, direction: np.ndarray, space: Workspace
+    ) -> Derivative:
+        pull = self.variance * direction
+        slope = np.outer((a - self.origin) @ pull, np.ones(len(b)))
+        value, variance = self.matrix(a, b, space)[0], self.diagonal(b)[0]
+        return Derivative(value, slope, variance, (b - self.origin) @ pull, direction @ pull)
+
+    def features(self, a: np.ndarray, count: int, rng: np.random.Generator) -> Features:
+        slopes = rng.choice([-1, 1], (count, a.shape[1])) * np.sqrt(self.variance / count)
+        return partial(_planes, slopes, self.origin, 0.0)
+
     def _gradient(self, per_input: np.ndarray) -> Values:
         return {"variance": per_input if self.ard else per_input.sum()}
+
+
+def _planes(slopes: np.ndarray, origin: Any, height: float, x: np.ndarray) -> np.ndarray:
+    return slopes @ (x - origin).T + height

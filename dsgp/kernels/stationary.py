@@ -1,14 +1,24 @@
-"""Kernels that are a function of r, the distance between two inputs in lengthscales."""
+"""What kernels share that are a function of r, the distance between inputs in lengthscales."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from dsgp.blas import Workspace
-from dsgp.kernels.base import Backward, DiagonalBackward, Gradients, Kernel, Step, Values
+from dsgp.kernels.base import (
+    Backward,
+    Derivative,
+    DiagonalBackward,
+    Features,
+    Gradients,
+    Kernel,
+    Values,
+)
 from dsgp.kernels.distances import Distances
 from dsgp.kernels.hint import Hint, positive
 
@@ -43,6 +53,8 @@ class Stationary(Kernel):
     ard: bool = field(default=True, kw_only=True)
 
     learned: ClassVar[tuple[str, ...]] = ("lengthscale", "variance")
+    #: The nu of the Matern kernel with this spectrum, if there is one.
+    smoothness: ClassVar[float] = math.nan
 
     def profile(self, distances: Distances, space: Workspace) -> Profile:
         raise NotImplementedError
@@ -75,7 +87,7 @@ class Stationary(Kernel):
 
         def pullback(du: np.ndarray) -> tuple[Values, np.ndarray]:
             by_length = -np.einsum("ij,ij->j", du, u) / self.lengthscale
-            return {"lengthscale": _like(self.lengthscale, by_length)}, du / self.lengthscale
+            return {"lengthscale": shaped_like(self.lengthscale, by_length)}, du / self.lengthscale
 
         return u, pullback
 
@@ -98,6 +110,56 @@ class Stationary(Kernel):
     def diagonal(self, x: np.ndarray) -> tuple[np.ndarray, DiagonalBackward]:
         return np.full(len(x), self.variance), lambda weights: {"variance": weights.sum()}
 
+    def tangent(self, x: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        """How each of `embed`'s points moves as its row moves along the direction."""
+        return np.broadcast_to(direction / self.lengthscale, x.shape)
+
+    def derivative(
+        self, a: np.ndarray, b: np.ndarray, direction: np.ndarray, space: Workspace
+    ) -> Derivative:
+        if self.smoothness <= 1 and direction.any():
+            raise ValueError(
+                f"{type(self).__name__}'s functions have no derivative, so its std is infinite: "
+                "use Matern32 or a smoother kernel"
+            )
+        centre = a.mean(axis=0)
+        u, v = self.embed(a - centre)[0], self.embed(b - centre)[0]
+        value, slope, factor, _ = self.profile(Distances(u, v, space), space)
+        moves = self.tangent(b - centre, direction)
+        by_b = slope * (2 * factor * (np.sum(v * moves, axis=1) - u @ moves.T))
+        at_zero = self.profile(Distances(u[:1], u[:1], Workspace()), Workspace())
+        curvature = -2 * at_zero.factor * at_zero.slope[0, 0] * np.sum(moves**2, axis=1)
+        return Derivative(value, by_b, self.variance, 0.0, curvature)
+
+    def frequencies(self, tails: np.ndarray, width: int, rng: np.random.Generator) -> np.ndarray:
+        """The lengths that these shares of the spectrum exceed, in `width` dimensions."""
+        nu = self.smoothness
+        if math.isnan(nu):
+            raise TypeError(
+                f"{type(self).__name__} does not define `frequencies`, which this needs"
+            )
+        if math.isinf(nu):
+            return np.sqrt(special.chdtri(width, tails))
+        return np.sqrt(2 * nu * (1 / special.betaincinv(nu, width / 2, tails) - 1))
+
+    def features(self, a: np.ndarray, count: int, rng: np.random.Generator) -> Features:
+        # Inducing points explain the low frequencies, so the high ones are drawn more often than
+        # their share, and weighted down.
+        grid = (rng.permutation(count) + rng.uniform(0.01, 1, count)) / count
+        width = self.embed(a[:1])[0].shape[1]
+        waves = rng.standard_normal((count, width))
+        waves *= (self.frequencies(grid**3, width, rng) / np.linalg.norm(waves, axis=1))[:, None]
+        heights = np.sqrt(2 * self.variance * 3 * grid**2 / count)
+        phases = rng.uniform(0, 2 * np.pi, count)
+        return partial(self._waves, a.mean(axis=0), waves, phases[:, None], heights[:, None])
+
+    def _waves(
+        self, centre: np.ndarray, waves: np.ndarray, phases: Any, heights: Any, x: np.ndarray
+    ) -> np.ndarray:
+        angles = waves @ self.embed(x - centre)[0].T
+        angles += phases
+        return np.multiply(np.cos(angles, out=angles), heights, out=angles)
+
     def inverse_lengths(self, width: int) -> np.ndarray:
         return np.ones(width) / self.lengthscale
 
@@ -107,142 +169,12 @@ class Stationary(Kernel):
         return np.exp(result, out=result)
 
 
-class SquaredExponential(Stationary):
-    """variance * exp(-r^2 / 2): smooth functions."""
-
-    def profile(self, distances: Distances, space: Workspace) -> Profile:
-        far = 2 * _deepest(space)
-        exponent = distances.squared(-0.5, math.log(self.variance), far=far, signed=True)
-        value = np.exp(exponent, out=exponent)
-        return Profile(value, value, -0.5)
-
-
-class Matern12(Stationary):
-    """variance * exp(-r): continuous functions with no derivative."""
-
-    def profile(self, distances: Distances, space: Workspace) -> Profile:
-        r = distances.squared(far=_deepest(space) ** 2, exact=True)
-        value = self._decay(np.sqrt(r, out=r), space)
-        np.copyto(r, np.inf, where=r < 4 * np.finfo(r.dtype).eps ** 0.5)  # no slope at the cusp
-        return Profile(value, np.divide(value, r, out=r), -0.5)
-
-
-class Matern32(Stationary):
-    """variance * (1 + t) exp(-t), with t = sqrt(3) r: functions with one derivative."""
-
-    def profile(self, distances: Distances, space: Workspace) -> Profile:
-        t = distances.squared(3.0, far=_deepest(space) ** 2 / 3)
-        decay = self._decay(np.sqrt(t, out=t), space)
-        t += 1
-        return Profile(np.multiply(t, decay, out=t), decay, -1.5)
-
-
-class Matern52(Stationary):
-    """variance * (1 + t + t^2 / 3) exp(-t), with t = sqrt(5) r: two derivatives."""
-
-    def profile(self, distances: Distances, space: Workspace) -> Profile:
-        value = distances.squared(5.0, far=_deepest(space) ** 2 / 5)
-        slope = np.sqrt(value, out=space.array(value.shape))
-        decay = self._decay(slope, space)
-        slope += 1
-        slope *= decay
-        value *= decay
-        value *= 1 / 3
-        value += slope
-        return Profile(value, slope, -5 / 6)
-
-
-@dataclass(eq=False, repr=False)
-class RationalQuadratic(Stationary):
-    """variance * (1 + r^2 / (2 alpha))^-alpha: a mixture of lengthscales, wide for small alpha."""
-
-    alpha: Any = None
-
-    learned: ClassVar[tuple[str, ...]] = (*Stationary.learned, "alpha")
-
-    def start(self, hint: Hint) -> Values:
-        alpha = 2.0 if self.alpha is None else positive("alpha", self.alpha)
-        return super().start(hint) | {"alpha": alpha}
-
-    def profile(self, distances: Distances, space: Workspace) -> Profile:
-        alpha = self.alpha
-        far = 2 * alpha * math.expm1(min(_deepest(space) / alpha, 60))
-        t = distances.squared(0.5 / alpha, far=far)
-        logarithm = np.log1p(t, out=space.array(t.shape))
-        logarithm *= alpha
-        value = self._decay(logarithm, space)
-        slope = np.add(t, 1, out=space.array(t.shape))
-        np.divide(value, slope, out=slope)
-
-        def others(weights: np.ndarray) -> Values:
-            first = np.einsum("ij,ij,ij->i", weights, slope, t).sum(dtype=float)
-            second = np.einsum("ij,ij,ij->i", weights, value, logarithm).sum(dtype=float)
-            return {"alpha": first - second / alpha}
-
-        return Profile(value, slope, -0.5, others)
-
-
-@dataclass(eq=False, repr=False, init=False)
-class Periodic(SquaredExponential):
-    """variance * exp(-sum((period / (pi lengthscale) * sin(pi (x - x') / period))^2) / 2).
-
-    This is the squared exponential after each input is wound round a circle whose circumference
-    is the period, so it is positive definite in any dimension, and the lengthscale is a length
-    like any other. scikit-learn's unitless one is 2 pi lengthscale / period.
-    """
-
-    period: Any = None
-
-    learned: ClassVar[tuple[str, ...]] = (*Stationary.learned, "period")
-
-    def __init__(
-        self, period: Any, lengthscale: Any = None, variance: Any = None, **options: Any
-    ) -> None:
-        super().__init__(lengthscale, variance, **options)
-        self.period = period
-
-    def start(self, hint: Hint) -> Values:
-        periods = hint.lengths("period", self.period)
-        shared = isinstance(self.period, str) or np.ndim(self.period) == 0
-        return super().start(hint) | {"period": float(periods[0]) if shared else periods}
-
-    def guess(self, hint: Hint) -> np.ndarray:
-        return hint.lengths("period", self.period) / 6 * np.clip(hint.stretch, 0.5, 2)
-
-    def own_steps(self, hint: Hint) -> dict[str, Step]:
-        # Over many cycles, a small change of period moves the far ones a long way.
-        size = np.minimum(self.lengthscale / np.maximum(hint.spread, self.period), 1)
-        return {"period": Step(size if np.ndim(self.period) else size.min())}
-
-    def embed(self, x: np.ndarray) -> tuple[np.ndarray, Pullback]:
-        period, length = self.period, self.lengthscale
-        angle, radius = 2 * np.pi * x / period, period / (2 * np.pi * length)
-        cos, sin = np.cos(angle), np.sin(angle)
-
-        def pullback(du: np.ndarray) -> tuple[Values, np.ndarray]:
-            by_cos, by_sin = np.hsplit(du, 2)
-            outward = radius * (by_cos * cos + by_sin * sin).sum(axis=0)
-            around = radius * (by_sin * cos - by_cos * sin)
-            found = {
-                "lengthscale": _like(length, -outward / length),
-                "period": _like(period, (outward - (around * angle).sum(axis=0)) / period),
-            }
-            return found, around * (2 * np.pi / period)
-
-        return np.hstack([radius * cos, radius * sin]), pullback
-
-
 def start_variance(given: Any, hint: Hint) -> float:
     if np.ndim(given):
         raise ValueError(f"variance must be one number, not {given!r}")
     return hint.variance if given is None else positive("variance", given)
 
 
-def _like(parameter: Any, per_input: np.ndarray) -> Any:
+def shaped_like(parameter: Any, per_input: np.ndarray) -> Any:
     """A gradient for each input, summed if the inputs share the parameter."""
     return per_input if isinstance(parameter, np.ndarray) else per_input.sum()
-
-
-def _deepest(space: Workspace) -> float:
-    """Correlations stop falling at exp(-this): lost in rounding, yet clear of slow denormals."""
-    return 80.0 if space.dtype == np.float64 else 24.0

@@ -55,4 +55,7 @@ METHODS = {
 
 
 def method_named(name: str, pep_power: float) -> Method:
+    """Under "svgp", a natural-gradient step of 1 on all rows reaches the "vfe" posterior."""
+    if name == "svgp":
+        return METHODS["vfe"]
     return METHODS[name]._replace(power=float(pep_power)) if name == "pep" else METHODS[name]

@@ -1,70 +1,97 @@
 """What a fitted model gives for a block of rows, from which the trend has been removed."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from dsgp.maths.draws import Draws
+from dsgp.maths.likelihoods import Likelihood
+from dsgp.maths.methods import Method
 from dsgp.maths.posterior import Posterior
-from dsgp.maths.sums import Block, Sums, add_into, noise_of
+from dsgp.maths.prior import Basis
+from dsgp.maths.sums import Block, Sums, add_into, first_pass, noise_of
 from dsgp.maths.trend import Moments, Trend
 
-_Z95 = 1.959963984540054
+
+def prepared(trend: Trend, likelihood: Likelihood, block: Any) -> Any:
+    """A block of the user's rows as the GP sees them."""
+    if block.y is not None:
+        block = block._replace(y=likelihood.encoded(block.y, block.row))
+    return trend.remove(block)
 
 
-def mean(posterior: Posterior, trend: Trend, block: Block) -> np.ndarray:
-    return (posterior.mean(block.x) + trend.at(block.x))[:, None]
+@dataclass(frozen=True)
+class Outputs:
+    """Each method is a job: it gives a row of results for each row, or sums over blocks."""
+
+    posterior: Posterior
+    trend: Trend
+    likelihood: Likelihood
+
+    def mean(self, block: Block) -> np.ndarray:
+        return (self.posterior.mean(block.x) + self.trend.at(block.x))[:, None]
+
+    def latent(self, block: Block) -> np.ndarray:
+        """The latent function's mean and variance."""
+        return np.column_stack(self._latent(block))
+
+    def predict(self, noisy: bool, block: Block) -> np.ndarray:
+        """The mean and the standard deviation."""
+        return self._predictive(*self._latent(block), noisy, block)
+
+    def left_out(self, noisy: bool, block: Block) -> np.ndarray:
+        mean, variance = self.posterior.left_out(block.x, block.y, self._noise(block))
+        return self._predictive(mean + self.trend.at(block.x), variance, noisy, block)
+
+    def residual(self, block: Block) -> np.ndarray:
+        basis = self.posterior.basis
+        return basis.project(block.x, basis.workspace()).d[:, None]
+
+    def slopes(self, with_std: bool, block: Block) -> np.ndarray:
+        """The derivative by each input, and if asked then each derivative's standard deviation."""
+        slopes = self.posterior.slopes(block.x)
+        if self.trend.slope is not None:
+            slopes += self.trend.slope
+        directions = np.eye(block.x.shape[1]) if with_std else ()
+        stds = (np.sqrt(self.posterior.slope_variance(block.x, each)) for each in directions)
+        return np.column_stack([slopes, *stds])
+
+    def score(self, blocks: Iterable[Block]) -> Sums:
+        sums: Sums = {}
+        for block in blocks:
+            y = block.y + self.trend.at(block.x)
+            add_into(sums, self.likelihood.scores(y, *self._latent(block), self._noise(block)))
+            add_into(sums, {"targets": Moments.of(block.x[:, :0], y)})
+        return sums
+
+    def _latent(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        mean, variance = self.posterior.moments(block.x)
+        return mean + self.trend.at(block.x), variance
+
+    def _noise(self, block: Block) -> Any:
+        return noise_of(self.posterior.parameters, block)
+
+    def _predictive(self, mean: Any, variance: Any, noisy: bool, block: Block) -> np.ndarray:
+        result = np.empty((len(mean), 2))
+        result[:, 0], variance = self.likelihood.predictive(
+            mean, variance, self._noise(block), noisy
+        )
+        result[:, 1] = np.sqrt(variance)
+        return result
 
 
-def predict(posterior: Posterior, trend: Trend, noisy: bool, block: Block) -> np.ndarray:
-    """The mean and the standard deviation, as two columns."""
-    centre, variance = posterior.moments(block.x)
-    result = np.empty((len(centre), 2))
-    result[:, 0] = centre + trend.at(block.x)
-    result[:, 1] = np.sqrt(variance + noise_of(posterior.parameters, block) if noisy else variance)
-    return result
+def draw(draws: Draws, trend: Trend, block: Block) -> np.ndarray:
+    return draws(block.x) + np.reshape(trend.at(block.x), (-1, 1))
 
 
-def score(posterior: Posterior, trend: Trend, blocks: Iterable[Block]) -> Sums:
-    """The sums behind `metrics`."""
-    from scipy.special import erf
+def absorbed(basis: Basis, method: Method, trend: Trend, blocks: Iterable[Block]) -> Sums:
+    """The sums of pass 1, and the moments of the targets."""
+    seen: Sums = {}
 
-    sums: Sums = {}
-    for block in blocks:
-        centre, variance = posterior.moments(block.x)
-        std = np.sqrt(variance + noise_of(posterior.parameters, block))
-        error = block.y - centre
-        z = error / std
-        crps = z * erf(z / np.sqrt(2)) + (np.sqrt(2) * np.exp(-z * z / 2) - 1) / np.sqrt(np.pi)
-        terms = {
-            "squared": error @ error,
-            "mae": np.abs(error).sum(),
-            "nlpd": np.sum(z * z / 2 + np.log(std * np.sqrt(2 * np.pi))),
-            "crps": std @ crps,
-            "coverage95": np.count_nonzero(np.abs(z) <= _Z95),
-            "targets": Moments.of(block.x[:, :0], block.y + trend.at(block.x)),
-        }
-        add_into(sums, terms)
-    return sums
+    def noted(block: Block) -> Block:
+        add_into(seen, {"targets": Moments.of(block.x[:, :0], block.y + trend.at(block.x))})
+        return block
 
-
-def metrics(sums: Sums, train_mean: float, train_variance: float) -> dict[str, Any]:
-    """Held-out scores. `msll` is relative to a normal fitted to the training targets."""
-    targets = sums["targets"]
-    n, variance = targets.n, targets.spread[0] ** 2
-    mse, nlpd = sums["squared"] / n, sums["nlpd"] / n
-    # As in scikit-learn, a constant target scores an r2 of 1 if it is predicted, and else 0.
-    smse = mse / variance if variance else float(mse > (1e-12 * targets.mean[0]) ** 2)
-    offset = variance + (targets.mean[0] - train_mean) ** 2
-    trivial = (np.log(2 * np.pi * train_variance) + offset / train_variance) / 2
-    found = {
-        "rmse": np.sqrt(mse),
-        "mae": sums["mae"] / n,
-        "r2": 1 - smse,
-        "smse": smse,
-        "nlpd": nlpd,
-        "msll": nlpd - trivial,
-        "crps": sums["crps"] / n,
-        "coverage95": sums["coverage95"] / n,
-    }
-    return {name: float(value) for name, value in found.items()} | {"n": n}
+    return first_pass(basis, method, map(noted, blocks)) | seen

@@ -1,89 +1,139 @@
-"""The posterior that follows from the sums of pass 1."""
+"""Posteriors, in a whitened basis: f(x) = v'u + a remainder of variance d, with u ~ N(m, R'R)."""
 
-from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
 from dsgp import blas
 from dsgp.blas import Workspace
-from dsgp.maths.methods import Method
+from dsgp.kernels.base import Values
+from dsgp.maths.methods import METHODS, Method
 from dsgp.maths.prior import Basis, Parameters, dots
 from dsgp.maths.sums import Sums
 
 
-class Posterior(ABC):
-    """A GP whose mean is k(x, inducing) @ alpha."""
+class Posterior:
+    """What can be asked of any posterior, for one block of rows."""
 
     parameters: Parameters
     objective: float
-
-    @property
-    @abstractmethod
-    def alpha(self) -> np.ndarray: ...
-
-    @abstractmethod
-    def workspace(self) -> Workspace: ...
-
-    @abstractmethod
-    def moments(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the latent variance of each row of a block."""
-
-    @abstractmethod
-    def covariance(self, x: np.ndarray) -> np.ndarray:
-        """The latent covariance between the rows."""
-
-    def mean(self, x: np.ndarray) -> np.ndarray:
-        kernel, z = self.parameters.kernel, self.parameters.inducing
-        return self.alpha @ kernel.cross(z, x, self.workspace())[0]
-
-    def slopes(self, x: np.ndarray) -> np.ndarray:
-        """The gradient of the mean at each row of a block."""
-        space = self.workspace()
-        k, backward = self.parameters.kernel.cross(self.parameters.inducing, x, space)
-        weights = space.array(k.shape)
-        weights[:] = self.alpha[:, None]
-        return backward(weights).b
-
-
-class SparsePosterior(Posterior):
-    """The whitened inducing values are normal, with precision B = I + A and mean m = B^-1 b."""
-
-    def __init__(self, basis: Basis, method: Method, sums: Sums) -> None:
-        self.parameters, self.basis, self.method, self.sums = basis.parameters, basis, method, sums
-        precision = sums["A"].T.copy()  # the lower triangle is all that is read
-        precision.flat[:: len(precision) + 1] += 1
-        self.factor = blas.cholesky(precision)
-        # By triangular solves: through an explicit inverse, F would be rough at low noise.
-        self.m = blas.solved(self.factor, sums["b"])
-        half_log_det = np.log(self.factor.diagonal()).sum()
-        self.objective = float(sums["c"] - half_log_det + sums["b"] @ self.m / 2)
+    basis: Any
+    m: Any
+    #: R, lower triangular; None where u is known exactly.
+    root: Any = None
+    #: The variance that is added to the diagonal of the basis's kernel matrix.
+    nugget: Any
+    #: Whether the remainder is part of the function.
+    residual = True
 
     @cached_property
     def alpha(self) -> np.ndarray:
         return self.m @ self.basis.whiten
 
-    @cached_property
-    def root(self) -> np.ndarray:
-        """The lower triangular R with B^-1 = R' R."""
-        return blas.inverted(self.factor)
+    def mean(self, x: np.ndarray) -> np.ndarray:
+        kernel, z = self.parameters.kernel, self.parameters.inducing
+        return self.alpha @ kernel.cross(z, x, self.basis.workspace())[0]
 
-    def workspace(self) -> Workspace:
-        return self.basis.workspace()
+    def parts(self, x: np.ndarray) -> tuple[np.ndarray, Any, np.ndarray]:
+        """The mean, h and d."""
+        v, d, _, _ = self.basis.project(x, self.basis.workspace())
+        return self.m @ v, self._h(v), d
 
     def moments(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        v, d, _, _ = self.basis.project(x, self.workspace())
-        mean = self.m @ v
-        u = blas.trmm(self.root, v)
-        return mean, dots(u, u) + (d if self.method.residual else 0)
+        """The mean and the latent variance."""
+        mean, h, d = self.parts(x)
+        return mean, h + d if self.residual else h
 
     def covariance(self, x: np.ndarray) -> np.ndarray:
+        """The latent covariance between the rows."""
         v, d, _, _ = self.basis.project(x, Workspace())
-        u = blas.trmm(self.root, v.copy())
-        if not self.method.residual:
-            return u.T @ u
-        result = self.parameters.kernel.cross(x, x, Workspace())[0]
-        result -= v.T @ v
-        np.fill_diagonal(result, d)
-        result += u.T @ u
+        result = np.zeros((len(x), len(x)))
+        if self.residual:
+            result = self.parameters.kernel.cross(x, x, Workspace())[0]
+            result -= v.T @ v
+            np.fill_diagonal(result, d)
+        if self.root is not None:
+            u = blas.trmm(self.root, v)
+            result += u.T @ u
         return result
+
+    def left_out(self, x: np.ndarray, y: np.ndarray, s: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and latent variance of each training row, given all the others."""
+        raise NotImplementedError
+
+    def slopes(self, x: np.ndarray) -> np.ndarray:
+        """The gradient of the mean."""
+        space = self.basis.workspace()
+        k, backward = self.parameters.kernel.cross(self.parameters.inducing, x, space)
+        weights = space.array(k.shape)
+        weights[:] = self.alpha[:, None]
+        return backward(weights).b
+
+    def slope_variance(self, x: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        """The variance of the function's derivative along a direction."""
+        kernel, z = self.parameters.kernel, self.parameters.inducing
+        found = kernel.cross_derivative(z, x, direction, self.basis.workspace())
+        v = blas.trmm(self.basis.whiten, found.slope)
+        d = np.maximum(found.curvature - dots(v, v), 0)
+        return self._h(v) + d * self.residual
+
+    def _h(self, v: np.ndarray) -> Any:
+        """v'R'R v for each column. This overwrites v."""
+        if self.root is None:
+            return 0.0
+        u = blas.trmm(self.root, v)
+        return dots(u, u)
+
+
+class SparsePosterior(Posterior):
+    """From the sums of pass 1: u has the precision B = I + A, and the mean m = B^-1 b."""
+
+    def __init__(self, basis: Basis, method: Method, sums: Sums) -> None:
+        self.parameters, self.basis, self.method, self.sums = basis.parameters, basis, method, sums
+        self.residual = method.residual
+        precision = sums["A"].T.copy()  # the lower triangle is all that is read
+        precision.flat[:: len(precision) + 1] += 1
+        self.factor = blas.cholesky(precision)
+        # By triangular solves: through an explicit inverse, F would be rough at low noise.
+        self.m = blas.solved(self.factor, sums["b"])
+        self.half_log_det = np.log(self.factor.diagonal()).sum()
+        self.objective = float(sums["c"] - self.half_log_det + sums["b"] @ self.m / 2)
+
+    @cached_property
+    def root(self) -> np.ndarray:  # type: ignore[override]
+        return blas.inverted(self.factor)
+
+    @property
+    def nugget(self) -> float:  # type: ignore[override]
+        return self.parameters.jitter * self.parameters.prior_variance
+
+    def left_out(self, x: np.ndarray, y: np.ndarray, s: Any) -> tuple[np.ndarray, np.ndarray]:
+        mean, h, d = self.parts(x)
+        mean, h = without_own_row(y, mean, h, self.method.weight(d, s))
+        return mean, h + d * self.residual
+
+    def to_record(self) -> Values:
+        upper = self.sums["A"][np.triu_indices(len(self.m))]
+        return {
+            "parameters": self.parameters.to_record(),
+            "method": self.method.name,
+            "power": self.method.power,
+            "sums": self.sums | {"A": upper},
+        }
+
+    @classmethod
+    def from_record(cls, record: Values) -> Self:
+        parameters = Parameters.from_record(record["parameters"])
+        a = np.zeros((len(parameters.inducing),) * 2)
+        a[np.triu_indices(len(a))] = record["sums"]["A"]
+        method = METHODS[record["method"]]._replace(power=record["power"])
+        return cls(Basis.of(parameters)[0], method, record["sums"] | {"A": a})
+
+
+def without_own_row(
+    y: np.ndarray, mean: np.ndarray, h: Any, w: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """Take an observation y of precision w back out of a normal of this mean and variance h."""
+    rest = np.maximum(1 - w * h, np.finfo(float).eps)
+    return y - (y - mean) / rest, h / rest

@@ -43,7 +43,8 @@ class Parameters:
 
     @classmethod
     def from_record(cls, record: Values) -> Self:
-        return cls(**dict(record, kernel=Kernel.from_record(record["kernel"])))
+        built: Values = {"kernel": Kernel.from_record(record["kernel"])}
+        return cls(**record | built)
 
 
 class Projection(NamedTuple):

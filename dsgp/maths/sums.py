@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from dsgp import blas
+from dsgp.blas import Workspace
 from dsgp.kernels.base import Backward, DiagonalBackward, Values, prefixed
 from dsgp.maths.methods import Method
 from dsgp.maths.prior import Basis, Parameters, dots
@@ -68,11 +69,7 @@ def second_pass(
         e = w * (w * (r * r + h) - 1) / 2
         g = method.power * e - p_by_d
 
-        # dF/dk = L^-T [w (r m - B^-1 v) - 2 g v]
-        scale(t, -w)
-        t += np.multiply(v, (-2 * g).astype(v.dtype), out=space.array(v.shape))
-        blas.ger(t, m, w * r)
-        blas.trmm(basis.whiten, t, transpose=True)
+        row_weights(t, basis, v, m, w * r, w, g, space)
         if careful:
             blas.gemm(total, t, v)
         else:
@@ -100,6 +97,23 @@ def folded_pass(
         add_gradients(sums, backward, t, diagonal_backward, w * method.fold / -2)
         add_into(sums, {"noise_variance": np.sum(w * (w * (r * r + spread) - 1)) / 2})
     return sums
+
+
+def row_weights(
+    t: np.ndarray,
+    basis: Basis,
+    v: np.ndarray,
+    m: np.ndarray,
+    wr: Any,
+    w: Any,
+    g: Any,
+    space: Workspace,
+) -> None:
+    """Turn t from B^-1 v into dF/dk = L^-T [w r m - w B^-1 v - 2 g v]."""
+    scale(t, -w)
+    t += np.multiply(v, (-2 * g).astype(v.dtype), out=space.array(v.shape))
+    blas.ger(t, m, wr)
+    blas.trmm(basis.whiten, t, transpose=True)
 
 
 def noise_of(parameters: Parameters, block: Block) -> Any:

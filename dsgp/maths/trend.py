@@ -52,14 +52,13 @@ class Trend:
     slope: np.ndarray | None = None
 
     @classmethod
-    def fit(cls, kind: str, moments: Moments, *, shift: bool) -> Self:
+    def fit(cls, kind: str, moments: Moments, *, shift: bool = False) -> Self:
         """With `shift`, inputs that lie far from zero, such as times, are measured from an end.
 
         Each of their values is within a factor of two of that end, so the subtraction is exact.
         """
         low, high = moments.low[:-1], moments.high[:-1]
-        nearest = np.where(low > 0, low, high)
-        origin = np.where(shift & (high - low < np.abs(nearest) / 16), low, 0.0)
+        origin = np.where(shift & (high - low < np.abs(low) / 16), low, 0.0)
         if kind != "linear":
             return cls(origin, 0.0 if kind == "zero" else float(moments.mean[-1]))
         scale = np.where(high > low, moments.spread[:-1], 1.0)

@@ -44,6 +44,7 @@ def diagnose(posterior: Posterior, trend: Trend, sample: Rows) -> dict[str, Any]
         "effects": effects,
         "squared_error": float(np.mean((y - fitted) ** 2)),
         "sample_variance": float(np.var(y + trend.at(x))),
+        "fitted_variance": float(np.var(fitted)),
         "known_variance": 0.0 if known is None else float(known.mean()),
         "residual_variance": float(residual),
     }
@@ -82,6 +83,11 @@ def notes(model: "Model") -> list[str]:
         return [*said, "The target is constant, so the model predicts that constant."]
 
     explained = 1 - found["squared_error"] / found["sample_variance"]
+    if model.likelihood.name != "gaussian":  # the targets are then a rough guide to the function
+        explained, noise = (
+            found["fitted_variance"] / found["sample_variance"],
+            found["squared_error"],
+        )
     shares = relevance(model)
     strong = sorted((k for k in shares if shares[k] >= _RELEVANT), key=lambda k: -shares[k])
     if explained < 0.05:
@@ -104,6 +110,6 @@ def notes(model: "Model") -> list[str]:
     if residual > 0.1 * max(noise, found["squared_error"], 1e-4 * found["sample_variance"]):
         said.append(
             f"More inducing points would help: the {size} leave a variance of {residual:.3g} "
-            f"unexplained, beside a noise variance of {noise:.3g}. Try n_inducing={2 * size}."
+            f"unexplained, beside noise of {noise:.3g}. Try n_inducing={2 * size}."
         )
     return said

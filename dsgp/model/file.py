@@ -4,14 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from dsgp import archive, blas
-from dsgp.data import Rows, Schema
+from dsgp.data import Schema
 from dsgp.maths.exact import ExactPosterior
-from dsgp.maths.methods import method_named
-from dsgp.maths.posterior import Posterior, SparsePosterior
-from dsgp.maths.prior import Basis, Parameters
+from dsgp.maths.likelihoods import LIKELIHOODS
+from dsgp.maths.posterior import SparsePosterior
 from dsgp.maths.trend import Trend
 from dsgp.model.fitted import Model, Report
 from dsgp.model.settings import Settings
@@ -44,37 +41,29 @@ def load(path: str | os.PathLike[str]) -> Model:
 
 
 def to_record(model: Model) -> dict[str, Any]:
-    posterior = model.posterior
-    record = {
+    posterior: Any = model.posterior
+    return {
         "settings": model.settings.to_record(),
         "schema": model.schema.to_json(),
         "trend": vars(model.trend),
-        "parameters": posterior.parameters.to_record(),
+        "likelihood": vars(model.likelihood),
+        "posterior": posterior.to_record(),
         "report": vars(model.report),
+        "labels": model.labels,
     }
-    if isinstance(posterior, ExactPosterior):
-        return record | {"y": posterior.rows.y, "y_variance": posterior.rows.variance}
-    assert isinstance(posterior, SparsePosterior)
-    upper = posterior.sums["A"][np.triu_indices(len(posterior.m))]
-    return record | {"sums": posterior.sums | {"A": upper}}
 
 
 def _from_record(record: dict[str, Any]) -> Model:
     settings = Settings.from_record(record["settings"])
+    kind = ExactPosterior if settings.method == "exact" else SparsePosterior
     with blas.one_thread:
-        posterior = _posterior(record, settings)
-    schema, trend = Schema.from_json(record["schema"]), Trend(**record["trend"])
-    return Model(settings, schema, trend, posterior, Report(**record["report"]))
-
-
-def _posterior(record: dict[str, Any], settings: Settings) -> Posterior:
-    parameters = Parameters.from_record(record["parameters"])
-    if settings.method == "exact":
-        return ExactPosterior(
-            parameters, Rows(parameters.inducing, record["y"], record["y_variance"])
-        )
-    size = len(parameters.inducing)
-    a = np.zeros((size, size))
-    a[np.triu_indices(size)] = record["sums"]["A"]
-    method = method_named(settings.method, settings.pep_power)
-    return SparsePosterior(Basis.of(parameters)[0], method, record["sums"] | {"A": a})
+        posterior = kind.from_record(record["posterior"])
+    return Model(
+        settings,
+        Schema.from_json(record["schema"]),
+        Trend(**record["trend"]),
+        LIKELIHOODS[settings.likelihood](**record["likelihood"]),
+        posterior,
+        Report(**record["report"]),
+        record["labels"],
+    )

@@ -1,11 +1,14 @@
 """A fitted model: plain, immutable data, which never refers to the rows that it came from."""
 
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from dsgp.data import Schema, Source, as_source
+from dsgp.maths.likelihoods import Likelihood
+from dsgp.maths.outputs import Outputs, prepared
 from dsgp.maths.posterior import Posterior
 from dsgp.maths.trend import Trend
 from dsgp.model.settings import Settings, check_missing
@@ -39,9 +42,16 @@ class Model:
     settings: Settings
     schema: Schema
     trend: Trend
+    likelihood: Likelihood
     #: Of the target less the trend, given the inputs less the trend's origin.
     posterior: Posterior
     report: Report
+    #: A classifier's two labels, as the user gave them.
+    labels: np.ndarray | None = None
+
+    @cached_property
+    def outputs(self) -> Outputs:
+        return Outputs(self.posterior, self.trend, self.likelihood)
 
     @property
     def inducing(self) -> np.ndarray:
@@ -60,4 +70,5 @@ class Model:
     def passes(self, source: Source, client: Any, missing: str) -> Passes:
         """Passes over the rows as the GP sees them."""
         size, drop = len(self.posterior.parameters.inducing), check_missing(missing)
-        return Passes(source, size, client=client, drop=drop, prepare=self.trend.remove)
+        prepare = partial(prepared, self.trend, self.likelihood)
+        return Passes(source, size, client=client, drop=drop, prepare=prepare)

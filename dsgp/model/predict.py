@@ -9,14 +9,15 @@ import numpy as np
 from dsgp import blas, memory
 from dsgp.data import Rows, ZarrOutput
 from dsgp.kernels.base import Values
-from dsgp.maths import outputs
+from dsgp.maths.draws import Draws
 from dsgp.maths.exact import ExactPosterior
-from dsgp.maths.posterior import SparsePosterior
+from dsgp.maths.outputs import draw
+from dsgp.maths.posterior import Posterior, SparsePosterior
 from dsgp.maths.sums import noise_of
 from dsgp.model import file
 from dsgp.model.fitted import Model
 from dsgp.model.settings import digest
-from dsgp.objective import collapsed
+from dsgp.objective import collapsed, variational
 from dsgp.passes import Block, Passes
 
 COLUMNS = ("mean", "std")
@@ -34,8 +35,7 @@ def columns(passes: Passes, values: Any, names: tuple[str, ...]) -> tuple[Any, .
 
 
 def mean(model: Model, passes: Passes) -> Any:
-    job = partial(outputs.mean, model.posterior, model.trend)
-    return columns(passes, per_row(passes, job, 1, 0), COLUMNS[:1])[0]
+    return columns(passes, per_row(passes, model.outputs.mean, 1, 0), COLUMNS[:1])[0]
 
 
 def mean_and_std(model: Model, passes: Passes, noisy: bool) -> tuple[Any, ...]:
@@ -45,7 +45,7 @@ def mean_and_std(model: Model, passes: Passes, noisy: bool) -> tuple[Any, ...]:
 def mean_and_covariance(model: Model, passes: Passes, noisy: bool) -> tuple[Any, np.ndarray]:
     n, remedy = passes.n_rows, "use return_std, or sample, or at most {} rows at a time"
     memory.check_square(f"the covariance of {n:,} rows", n, 3, remedy)
-    rows, numbers = _gathered(passes)
+    rows, numbers = gathered(passes)
     with blas.one_thread:
         covariance = model.posterior.covariance(rows.x) if len(numbers) else np.empty((0, 0))
     if noisy:
@@ -81,35 +81,73 @@ def write(
     output.finish()
 
 
+def left_out(model: Model, passes: Passes, noisy: bool) -> tuple[Any, ...]:
+    return columns(passes, per_row(passes, partial(model.outputs.left_out, noisy), 2, 2), COLUMNS)
+
+
+def residual_variance(model: Model, passes: Passes) -> Any:
+    return columns(passes, per_row(passes, model.outputs.residual, 1, 1), ("residual_variance",))[0]
+
+
+def slopes(model: Model, passes: Passes, with_std: bool) -> Any:
+    width, shaped = len(model.schema.input_names), passes.source.shaped
+    job = partial(model.outputs.slopes, with_std)
+    if not with_std:
+        return shaped(per_row(passes, job, width, 1), "gradient")
+    with blas.one_thread:  # refuse a kernel with no derivative now, not when a lazy result is used
+        model.posterior.slope_variance(model.posterior.parameters.inducing[:1], np.ones(width))
+    both = per_row(passes, job, 2 * width, 3 * width)
+    return shaped(both[:, :width], "gradient"), shaped(both[:, width:], "gradient_std")
+
+
+def sample(model: Model, passes: Passes, count: int, seed: int) -> Any:
+    with blas.one_thread:
+        draws = Draws(model.posterior, count, seed)
+    cost = 2 + (2e5 + 5000 * (count + passes.width)) / passes.width**2
+    found = per_row(passes, partial(draw, draws, model.trend), count, cost)
+    return passes.source.shaped(found, "sample")
+
+
 def evaluate(model: Model, passes: Passes) -> dict[str, Any]:
-    sums = passes.reduce(partial(outputs.score, model.posterior, model.trend), products=2)
+    sums = passes.reduce(model.outputs.score, products=2)
     if not sums:
         raise ValueError(f"there is no usable row to score, of {passes.n_rows}")
-    found = outputs.metrics(sums, model.report.target_mean, model.report.target_variance)
-    return found | {"n_dropped": passes.n_rows - found["n"]}
+    targets, report = sums.pop("targets"), model.report
+    means = {name: total / targets.n for name, total in sums.items()}
+    found = model.likelihood.metrics(means, targets, (report.target_mean, report.target_variance))
+    counts = {"n": targets.n, "n_dropped": passes.n_rows - targets.n}
+    return {name: float(value) for name, value in found.items()} | counts
 
 
 def objective(model: Model, passes: Passes, gradient: bool) -> float | tuple[float, Values]:
-    fitted = model.posterior
+    fitted, parameters = model.posterior, model.posterior.parameters
     if not passes.n_rows:
         raise ValueError("there are no rows to take the objective over")
+    found: Posterior
     if not isinstance(fitted, SparsePosterior):
-        remedy = "use SparseGP, or at most {} rows"
-        memory.check_square(f"an exact GP on {passes.n_rows:,} rows", passes.n_rows, 6, remedy)
+        memory.check_exact(passes.n_rows)
         with blas.one_thread:
-            exact = ExactPosterior(fitted.parameters, _gathered(passes)[0])
-            return (exact.objective, exact.gradients()) if gradient else exact.objective
+            found = ExactPosterior(parameters, *gathered(passes)[0])
+            gradients = found.gradients() if gradient else {}
+    elif model.likelihood.name != "gaussian":
+        found, _, gradients = variational.maximise(
+            passes.reduce, model.likelihood, parameters, fitted, gradient=gradient
+        )
+        gradients.pop("noise_variance", None)
+    elif gradient:
+        found, gradients = collapsed.differentiate(passes.reduce, fitted.method, parameters)
+    else:
+        found = collapsed.condition(passes.reduce, fitted.method, parameters)
     if not gradient:
-        return collapsed.condition(passes.reduce, fitted.method, fitted.parameters).objective
-    posterior, gradients = collapsed.differentiate(passes.reduce, fitted.method, fitted.parameters)
-    return posterior.objective, {name: gradients[name] for name in fitted.parameters.values()}
+        return found.objective
+    return found.objective, {k: gradients[k] for k in parameters.values() if k in gradients}
 
 
 def _predictor(model: Model, noisy: bool) -> Callable[[Block], np.ndarray]:
-    return partial(outputs.predict, model.posterior, model.trend, noisy)
+    return partial(model.outputs.predict, noisy)
 
 
-def _gathered(passes: Passes) -> tuple[Rows, np.ndarray]:
+def gathered(passes: Passes) -> tuple[Rows, np.ndarray]:
     """All usable rows, and their numbers."""
     blocks = passes.reduce(list, products=0)
     if not blocks:

@@ -23,6 +23,7 @@ _INCIDENTAL = ("max_iter", "tol", "max_time", "verbose", "warm_start")
 class Settings:
     """The arguments of `SparseGP`. `ExactGP` has the method "exact"."""
 
+    likelihood: str = "gaussian"
     n_inducing: int = 256
     method: str = "tight"
     pep_power: float = 0.5
@@ -47,8 +48,8 @@ class Settings:
 
     def check(self) -> None:
         if self.method != "exact":
-            _one_of("method", self.method, METHODS)
-        _one_of("trend", self.trend, TRENDS)
+            _one_of("method", self.method, (*METHODS, "svgp"))
+        _one_of("trend", self.trend, TRENDS if self.likelihood == "gaussian" else TRENDS[:2])
         check_missing(self.missing)
         _one_of("verbose", self.verbose, ("auto", True, False))
         for name in sorted(self.held):
@@ -59,12 +60,12 @@ class Settings:
             raise TypeError(
                 f"kernel must be from dsgp.kernels, such as Matern32(), not {self.kernel!r}"
             )
-        _at_least("n_inducing", self.n_inducing, Integral, 1)
-        _at_least("batch_size", self.batch_size, Integral, 1, "auto")
-        _at_least("max_iter", self.max_iter, Integral, 0, None)
-        _at_least("jitter", self.jitter, Real, 0, "auto")
+        at_least("n_inducing", self.n_inducing, Integral, 1)
+        at_least("batch_size", self.batch_size, Integral, 1, "auto")
+        at_least("max_iter", self.max_iter, Integral, 0, None)
+        at_least("jitter", self.jitter, Real, 0, "auto")
         for name in ("noise_variance", "tol", "max_time"):
-            _at_least(name, getattr(self, name), Real, 0, None)
+            at_least(name, getattr(self, name), Real, 0, None)
         if not (isinstance(self.pep_power, Real) and 0 < self.pep_power <= 1):
             raise ValueError(
                 f"pep_power must be above 0 and at most 1, not {self.pep_power!r}; "
@@ -72,14 +73,6 @@ class Settings:
             )
         if self.noise_variance == 0 and "noise" not in self.held:
             raise ValueError('a noise_variance of 0 cannot be learned from: add "noise" to fixed')
-        if not isinstance(self.random_state, np.random.RandomState | np.random.Generator):
-            _at_least("random_state", self.random_state, Integral, 0, None)
-
-    def seed(self) -> int:
-        if isinstance(self.random_state, Integral):
-            return int(self.random_state)
-        source = self.random_state or np.random.default_rng()
-        return int.from_bytes(source.bytes(4))
 
     def to_record(self) -> dict[str, Any]:
         record = {f.name: getattr(self, f.name) for f in fields(self)}
@@ -94,7 +87,8 @@ class Settings:
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
         kernel = record["kernel"] and Kernel.from_record(record["kernel"])
-        return cls(**dict(record, kernel=kernel, fixed=tuple(record["fixed"])))
+        built: dict[str, Any] = {"kernel": kernel, "fixed": tuple(record["fixed"])}
+        return cls(**record | built)
 
     def identity(self) -> dict[str, str]:
         """A digest of each setting that makes this the model that it is."""
@@ -105,6 +99,16 @@ def check_missing(missing: Any) -> bool:
     """Whether rows with a missing value are dropped."""
     _one_of("missing", missing, ("error", "drop"))
     return bool(missing == "drop")
+
+
+def seed_of(random_state: Any) -> int:
+    """A whole number as it is, or else one drawn from the generator, or afresh for None."""
+    if random_state is None or isinstance(
+        random_state, np.random.RandomState | np.random.Generator
+    ):
+        return int.from_bytes((random_state or np.random.default_rng()).bytes(4))
+    at_least("random_state", random_state, Integral, 0, None)
+    return int(random_state)
 
 
 def digest(value: Any) -> str:
@@ -139,7 +143,7 @@ def _one_of(name: str, value: Any, choices: Any) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
-def _at_least(name: str, value: Any, kind: type, least: int, *special: Any) -> None:
+def at_least(name: str, value: Any, kind: type, least: int, *special: Any) -> None:
     if isinstance(value, str | None) and value in special:
         return
     if isinstance(value, bool) or not isinstance(value, kind) or not least <= value < np.inf:  # type: ignore

@@ -15,6 +15,7 @@ def facts(model: Model) -> dict[str, Any]:
     report, parameters = model.report, model.posterior.parameters
     return {
         "method": model.settings.method,
+        "likelihood": model.likelihood.name,
         "n_inducing": len(parameters.inducing),
         "n_rows": report.n_rows,
         "n_dropped": report.n_dropped,
@@ -66,6 +67,9 @@ def _overview(model: Model) -> list[tuple[str, ...]]:
     method, objective = model.settings.method, model.posterior.objective
     size = "" if method == "exact" else f", {len(parameters.inducing):,} inducing points"
     known = ", plus each row's known noise" if report.known_variance else ""
+    noise = ("noise sd", f"{parameters.noise_variance**0.5:.4g}{known}")
+    if model.likelihood.name != "gaussian":
+        noise = ("likelihood", model.likelihood.name)
     return [
         ("method", f"{method}{size}, {model.settings.trend} trend"),
         (
@@ -73,7 +77,7 @@ def _overview(model: Model) -> list[tuple[str, ...]]:
             f"{report.n_rows:,}" + (f" of {model.schema.target}" if model.schema.target else ""),
         ),
         ("kernel", repr(parameters.kernel)),
-        ("noise sd", f"{parameters.noise_variance**0.5:.4g}{known}"),
+        noise,
         ("objective", f"{objective:,.3f} ({objective / report.n_rows:.4f} a row)"),
         ("stopped", f"after {report.seconds:.1f} s, because {STOP_REASONS[report.stop_reason]}"),
     ]

@@ -76,5 +76,5 @@ def merged(subtrees: Iterable[Subtree]) -> list[Subtree]:
 def added(left: Any, right: Any) -> Any:
     """The sum of two values, or of two dictionaries key by key. Neither is changed."""
     if isinstance(left, dict):
-        return left | {k: left[k] + v if k in left else v for k, v in right.items()}
+        return left | {k: added(left[k], v) if k in left else v for k, v in right.items()}
     return left + right

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from dsgp.kernels.base import Values
-from dsgp.maths.posterior import Posterior
+from dsgp.maths.posterior import Posterior, SparsePosterior
 from dsgp.maths.prior import Parameters
 from dsgp.training.coordinates import Coordinates, chained
 from dsgp.training.lbfgs import Lbfgs
@@ -33,6 +33,8 @@ class Run:
     gains: list[float] = field(default_factory=list)
     #: At the best point so far, if that was evaluated in float64 in this stage. Not stored.
     posterior: Posterior | None = None
+    #: At the best point so far in any stage, for a problem that starts its evaluations from it.
+    near: Any = None
 
     @classmethod
     def of(cls, name: str, coordinates: Coordinates) -> Self:
@@ -74,7 +76,9 @@ class Run:
             with np.errstate(all="ignore"):
                 parameters, slopes = self.coordinates.parameters(optimiser.trial, self.jitter)
                 dtype = np.float32 if self.narrow else np.float64
-                posterior, gradients = problem.differentiate(stage.rows, parameters, dtype)
+                posterior, gradients = problem.differentiate(
+                    stage.rows, parameters, dtype, self.near
+                )
                 value = -posterior.objective / stage.rows
                 gradient = -chained(gradients, slopes) / stage.rows
         except (np.linalg.LinAlgError, ArithmeticError):
@@ -86,7 +90,10 @@ class Run:
         if moved or before is None:
             self.score = -np.inf if optimiser.value is None else -optimiser.value
         if moved or (before is None and optimiser.value is not None):
-            self.posterior = posterior if stage.last and not self.narrow else None
+            if problem.iterative:
+                self.near = posterior
+            elif stage.last and not self.narrow:
+                self.posterior = posterior
         if moved and before is not None:
             self.iterations += 1
             self.gains = [*self.gains[1 - _WINDOW :], before - value]
@@ -118,10 +125,11 @@ class Run:
 
     def to_record(self) -> Values:
         plain = {"coordinates": self.coordinates.to_record(), "optimiser": vars(self.optimiser)}
-        return vars(self) | plain | {"posterior": None}
+        return vars(self) | plain | {"posterior": None, "near": self.near and self.near.to_record()}
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
         coordinates = Coordinates.from_record(record["coordinates"])
         built: Values = {"coordinates": coordinates, "optimiser": Lbfgs(**record["optimiser"])}
+        built["near"] = record["near"] and SparsePosterior.from_record(record["near"])
         return cls(**record | built)

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 RACE_SIZE = 256
 #: By default the last stage reads about this many rows in all, within these counts of evaluations.
 _LAST_ROWS, _FEWEST, _MOST = 30_000_000, 6, 1000
+#: By default minibatches cover the rows this many times, in 300 to 3,000 steps.
+_EPOCHS = 4
 #: Below this much work an evaluation is mostly overhead, and float32 would save nothing.
 _WORTH_NARROWING = 2**25
 
@@ -29,6 +31,8 @@ class Stage:
     narrow: bool
     work: float
     last: bool = False
+    #: The rows in a minibatch, where an iteration is one minibatch and not a pass.
+    batch: int | None = None
 
 
 def plan(
@@ -40,6 +44,7 @@ def plan(
     race_rows: int,
     race_size: int,
     direct: bool,
+    batch: int | None,
     max_iter: int | None,
     tol: float | None,
 ) -> list[Stage]:
@@ -76,4 +81,9 @@ def plan(
             if stages[-1].keep > 1:
                 stages.append(stage("race", rows, size, 15, 1, 0.1))
             stages.append(stage("sample", rows, size, 100, 1, 0.5))
-    return [*stages, stage("all rows", n_rows, size, _MOST, 1, 1)]
+    if batch is None or batch >= n_rows:
+        return [*stages, stage("all rows", n_rows, size, _MOST, 1, 1)]
+    steps = max_iter or min(max(_EPOCHS * n_rows // batch, 300), 3000)
+    limits = (steps, steps + 1) if max_iter else (steps + 1, steps)
+    cost = work(batch, size)
+    return [*stages, Stage("minibatches", n_rows, size, *limits, 0, 1, False, cost, True, batch)]

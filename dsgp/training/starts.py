@@ -11,7 +11,7 @@ from dsgp.kernels.hint import Hint
 from dsgp.maths.prior import Parameters
 from dsgp.training import inducing
 from dsgp.training.coordinates import Coordinates
-from dsgp.training.problem import ExactProblem
+from dsgp.training.problem import ExactProblem, Problem
 from dsgp.training.run import Run
 from dsgp.training.stages import Stage
 
@@ -32,8 +32,10 @@ class Starts:
     fixed: Collection[str]
     sample: Rows
     hint: Hint
-    n_rows: int
-    jitter: Callable[[Parameters], float]
+    problem: Problem
+    #: False for a likelihood with no noise. The sample then holds rough latent values, whose
+    #: noise the pilot alone learns.
+    noisy: bool = True
 
     @property
     def open(self) -> bool:
@@ -46,7 +48,9 @@ class Starts:
         learned = "kernel" not in self.fixed and self._resolved(self._plain_stretch).steps(
             self.hint
         )
-        return not learned and "noise" in self.fixed and "inducing" in self.fixed
+        return (
+            not learned and ("noise" in self.fixed or not self.noisy) and "inducing" in self.fixed
+        )
 
     def plain(self, size: int) -> Parameters:
         return self.placed(self._resolved(self._plain_stretch), self._noise, size)
@@ -77,6 +81,7 @@ class Starts:
 
     def placed(self, kernel: Kernel, noise: float, size: int) -> Parameters:
         """These hyperparameters, with `size` inducing inputs that suit them."""
+        noise = noise if self.noisy else self._noise
         if isinstance(self.inducing, np.ndarray):
             z = self.inducing
         elif self.inducing == "auto":
@@ -87,10 +92,13 @@ class Starts:
             )
         return self._jittered(Parameters(kernel, z, noise))
 
-    def run(self, name: str, start: Parameters, fixed: Collection[str] = ()) -> Run:
+    def run(self, name: str, start: Parameters) -> Run:
+        return self._run(name, start, () if self.noisy else ["noise"])
+
+    def _run(self, name: str, start: Parameters, fixed: Collection[str]) -> Run:
         # Below this floor, the objective's rounding errors would outweigh what the noise explains.
-        floor = max(1e-10, 1e-15 * self.n_rows) * self.hint.variance
-        floor = max(floor, 1e-15 * self.n_rows * start.prior_variance)
+        floor = max(1e-10, 1e-15 * self.problem.n_rows) * self.hint.variance
+        floor = max(floor, 1e-15 * self.problem.n_rows * start.prior_variance)
         return Run.of(name, Coordinates.at(start, self.hint, {*self.fixed, *fixed}, floor))
 
     @property
@@ -105,7 +113,9 @@ class Starts:
         return self.kernel.resolve(replace(self.hint, stretch=stretch))
 
     def _jittered(self, parameters: Parameters) -> Parameters:
-        return replace(parameters, jitter=self.jitter(parameters))
+        if not self.noisy:
+            parameters = replace(parameters, noise_variance=0.0)
+        return replace(parameters, jitter=self.problem.jitter(parameters))
 
     def _fine_inputs(self, size: int) -> list[tuple[int, float]]:
         """Up to two inputs along which the target has detail that a long lengthscale cannot feel.
@@ -141,7 +151,7 @@ class Starts:
         for rows, iterations in _PILOT:
             problem = ExactProblem(self.sample.take(slice(rows)))
             kernel = self.kernel.resolve(replace(self.hint, stretch=stretch, variance=variance))
-            run = self.run("pilot", Parameters(kernel, plain.inducing, noise), ["inducing"])
+            run = self._run("pilot", Parameters(kernel, plain.inducing, noise), ["inducing"])
             stage = Stage("pilot", problem.n_rows, 0, iterations, iterations + 4, 1e-3, 1, False, 0)
             while not (run.outcome(stage) or late()):
                 run.step(problem, stage)

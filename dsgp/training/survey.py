@@ -1,7 +1,7 @@
 """The first pass over the data: check every row, take moments, and draw a random sample."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -25,6 +25,10 @@ class Survey:
     @property
     def complete(self) -> bool:
         return len(self.numbers) == self.moments.n
+
+    def numbered(self, numbers: np.ndarray) -> "Survey":
+        """For rows that were surveyed apart from their source, where they have these numbers."""
+        return replace(self, numbers=numbers[self.numbers])
 
     def in_order(self) -> Rows:
         return self.sample.take(np.argsort(self.numbers))

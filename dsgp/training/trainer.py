@@ -10,6 +10,7 @@ import numpy as np
 from dsgp.maths.posterior import Posterior
 from dsgp.maths.prior import Parameters
 from dsgp.training.checkpoint import Checkpoint
+from dsgp.training.minibatch import MinibatchRun
 from dsgp.training.problem import Problem
 from dsgp.training.run import Run
 from dsgp.training.stages import Stage
@@ -75,14 +76,17 @@ class Trainer:
         posterior, last = run.posterior, self.stages[-1]
         if posterior is None:
             self.controls.show(Status("last pass", last.rows, fraction=1.0))
-            posterior = conditioned(self.problem, self._sized(run.parameters, last))
+            posterior = conditioned(self.problem, self._sized(run.parameters, last), run.near)
         return Result(posterior, reason, run.iterations, self.history)
 
     def _begin(self) -> None:
         checkpoint, first = self.controls.checkpoint, self.stages[0]
         if checkpoint and checkpoint.state:
             self.index, self.history = checkpoint.state["stage"], checkpoint.state["history"]
-            self.runs = [Run.from_record(record) for record in checkpoint.state["runs"]]
+            self.runs = [
+                (MinibatchRun if "moments" in r else Run).from_record(r)
+                for r in checkpoint.state["runs"]
+            ]
             self._earlier = self.history[-1]["seconds"] if self.history else 0.0
             return
         self.controls.show(Status("starts"))
@@ -91,8 +95,13 @@ class Trainer:
         else:  # a fit that can be resumed must not depend on the clock
             found = self.starts.all(first.size, lambda: not checkpoint and self.controls.late())
         self.runs = [self.starts.run(name, start) for name, start in found.items()]
+        self._enter(first, same_rows=False)
+
+    def _enter(self, stage: Stage, *, same_rows: bool) -> None:
+        if stage.batch:
+            self.runs = [MinibatchRun.after(run) for run in self.runs]
         for run in self.runs:
-            run.begin(first)
+            run.begin(stage, same_rows=same_rows)
 
     def _optimise(self) -> str:
         must_step = self.controls.checkpoint is not None  # or a job that is requeued might stall
@@ -101,7 +110,9 @@ class Trainer:
             for run in self.runs:
                 while not (outcome := run.outcome(stage)):
                     # The last pass has no gradient, and is needless if the posterior is at hand.
-                    needed = stage.work + (0 if run.posterior else 0.4 * last.work)
+                    needed = stage.work + (
+                        0 if run.posterior else 0.4 * self.problem.work(last.rows, last.size)
+                    )
                     if self.controls.late(self._pace * needed) and not must_step:
                         return "max_time"
                     must_step = False
@@ -151,8 +162,7 @@ class Trainer:
             self.runs = [
                 self.starts.run(r.name, self._sized(r.parameters, stage)) for r in self.runs
             ]
-        for run in self.runs:
-            run.begin(stage, same_rows=(stage.rows, stage.size) == (done.rows, done.size))
+        self._enter(stage, same_rows=(stage.rows, stage.size) == (done.rows, done.size))
         self.index += 1
 
     def _alike(self, first: Run, second: Run) -> bool:
@@ -168,7 +178,9 @@ class Trainer:
         return self.starts.placed(parameters.kernel, parameters.noise_variance, stage.size)
 
     def _status(self, run: Run, stage: Stage) -> Status:
-        planned = [s.work * min(s.iterations, s.evaluations, 300) for s in self.stages]
+        planned = [
+            s.work * min(s.iterations, s.evaluations, 3000 if s.batch else 300) for s in self.stages
+        ]
         done = sum(planned[: self.index]) + min(stage.work * run.evaluations, planned[self.index])
         left = (sum(planned) - done + stage.work) * self._pace / (1.7 if run.narrow else 1)
         if self.controls.max_time is not None:
@@ -177,11 +189,13 @@ class Trainer:
         return Status(stage.name, stage.rows, reached, done / sum(planned), left)
 
 
-def conditioned(problem: Problem, parameters: Parameters) -> Posterior:
+def conditioned(
+    problem: Problem, parameters: Parameters, near: Posterior | None = None
+) -> Posterior:
     """The posterior on all rows, or an error that says what to change."""
     try:
         with np.errstate(all="ignore"):
-            posterior = problem.condition(parameters)
+            posterior = problem.condition(parameters, near)
         if np.isfinite(posterior.objective):
             return posterior
     except np.linalg.LinAlgError:

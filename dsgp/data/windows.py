@@ -1,0 +1,103 @@
+"""The rows of a source whose time lies in an interval, as a source of their own."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from dsgp.data.schema import Schema
+from dsgp.data.source import Part, Range, Rows, Source
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Times from `first` to `last`, both included, and the inputs of `schema`."""
+
+    first: float
+    last: float
+    schema: Schema
+
+
+class Window(Source):
+    """`times` has one column. `segments` lists (start, stop, rows selected) for runs of rows."""
+
+    def __init__(
+        self, source: Source, times: Source, selection: Selection, segments: np.ndarray
+    ) -> None:
+        self._source, self._times, self._selection = source, times, selection
+        self._segments = segments[segments[:, 2] > 0]
+        self._ends = np.cumsum(self._segments[:, 2])
+        self.n_rows, self.schema = int(self._ends[-1]), selection.schema
+        self.has_variance, self.readable = source.has_variance, source.readable and times.readable
+        self.in_memory = source.in_memory and times.in_memory
+
+    def read(self, start: int, stop: int) -> Iterator[Rows]:
+        return iter(self.parts([(start, stop)])[1][0])
+
+    def parts(self, ranges: Sequence[Range]) -> tuple[dict[Any, Any], list[Any]]:
+        from dask.task_spec import Task
+
+        covers, cuts = [], []
+        for start, stop in ranges:
+            low, high = np.searchsorted(self._ends, [start, stop - 1], side="right")
+            covers.append((int(self._segments[low, 0]), int(self._segments[high, 1])))
+            cuts.append((int(self._ends[low] - self._segments[low, 2]), covers[-1][0], start, stop))
+        (graph, rows), (more, times) = self._source.parts(covers), self._times.parts(covers)
+        jobs = [
+            (*pair, self._selection, *cut) for *pair, cut in zip(rows, times, cuts, strict=True)
+        ]
+        if graph or more:
+            return graph | more, [Task(None, _part, *job) for job in jobs]
+        return {}, [_part(*job) for job in jobs]
+
+
+def narrowed(schema: Schema, used: np.ndarray) -> Schema:
+    """The schema less the levels of text whose indicator inputs are not marked as used."""
+    marks = iter(used)
+    columns = []
+    for column in schema.columns:
+        kept = [next(marks) for _ in column.input_names]
+        levels = tuple(level for level, keep in zip(column.levels, kept, strict=False) if keep)
+        columns.append(replace(column, levels=levels))
+    return replace(schema, columns=tuple(columns))
+
+
+class _Cover(Source):
+    """One task's share of a window: it starts at the window's row `offset`, the source's `row`."""
+
+    def __init__(
+        self, rows: Part, times: Part, selection: Selection, offset: int, row: int
+    ) -> None:
+        self._rows, self._times, self._selection = rows, times, selection
+        self._offset, self._row, self.schema = offset, row, selection.schema
+        wanted = set(self.schema.input_names)
+        self._kept = np.array([name in wanted for name in rows.source.schema.input_names])
+
+    def _positions(self) -> np.ndarray:
+        times = np.concatenate([rows.x[:, 0] for rows in self._times])
+        return np.flatnonzero((times >= self._selection.first) & (times <= self._selection.last))
+
+    def read(self, start: int, stop: int) -> Iterator[Rows]:
+        positions, seen = self._positions()[start - self._offset : stop - self._offset], 0
+        for batch in self._rows:
+            low, high = np.searchsorted(positions, [seen, seen + len(batch.x)])
+            rows, seen = batch.take(positions[low:high] - seen), seen + len(batch.x)
+            yield rows if self._kept.all() else rows._replace(x=self._inputs(rows.x))
+
+    def _inputs(self, x: np.ndarray) -> np.ndarray:
+        """A level that the window's schema lacks counts as missing."""
+        columns = np.array([column.name for column in self._rows.source.schema.input_columns])
+        for left_out in np.flatnonzero(~self._kept):
+            x[np.ix_(x[:, left_out] == 1, columns == columns[left_out])] = np.nan
+        return np.ascontiguousarray(x[:, self._kept])
+
+    def locate(self, role: Literal["x", "y", "variance"], row: int, column: int = 0) -> str:
+        row = self._row + int(self._positions()[row - self._offset])
+        return self._rows.source.locate(role, row, int(np.flatnonzero(self._kept)[column]))
+
+
+def _part(
+    rows: Part, times: Part, selection: Selection, offset: int, row: int, start: int, stop: int
+) -> Part:
+    return Part(_Cover(rows, times, selection, offset, row), start, stop)

@@ -1,0 +1,47 @@
+"""Start values that come from the user, or from an earlier fit."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dsgp.data import Rows, Schema, as_source
+from dsgp.model.fitted import Model
+from dsgp.model.settings import Settings
+
+
+def warmed(settings: Settings, previous: Model, schema: Schema) -> Settings:
+    """The settings with the last fit's parameters as the start."""
+    if previous.schema.input_names != schema.input_names:
+        raise ValueError("warm_start needs the same inputs as the last fit: set it to False")
+    found = previous.posterior.parameters
+    before, now = previous.settings.identity(), settings.identity()
+
+    def kept(*names: str) -> bool:  # a start that the user has changed since is the newer word
+        return all(before[name] == now[name] for name in names)
+
+    start: dict[str, Any] = {}
+    if kept("kernel"):
+        start["kernel"] = found.kernel
+    if kept("noise_variance") and settings.likelihood == "gaussian":
+        start["noise_variance"] = found.noise_variance
+    capped = isinstance(settings.inducing, str) and len(found.inducing) != settings.n_inducing
+    if kept("inducing", "n_inducing") and settings.method != "exact" and not capped:
+        start["inducing"] = previous.inducing
+    return replace(settings, **start)
+
+
+def given_inducing(given: Any, schema: Schema) -> np.ndarray | str:
+    """A strategy's name, or inducing inputs given as numbers like `inducing_` or as data like X."""
+    if isinstance(given, str):
+        return given
+    width = len(schema.input_names)
+    if hasattr(given, "columns") or np.asarray(given).dtype.kind == "M":
+        source = as_source(given, target=False, schema=schema)
+        given = Rows.join(list(source.read(0, source.n_rows))).x
+    z = np.array(given, dtype=float, order="C")
+    if z.ndim != 2 or z.shape[1] != width or not len(z) or not np.isfinite(z).all():
+        raise ValueError(
+            f"inducing must be a finite array of shape (M, {width}), but has shape {z.shape}"
+        )
+    return z
