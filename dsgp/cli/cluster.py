@@ -1,15 +1,26 @@
 """The options that choose where a command runs."""
 
+import json
 import logging
 import os
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import click
 
 from dsgp.cli.options import Command, say, stacked
+
+_LOCAL_SETTINGS = {
+    # Dask keeps its last thousand messages for debugging, and ours hold M x M matrices.
+    "distributed.admin.low-level-log-length": 0,
+    # Dask's own value has the allocator hand every temporary array back to the system.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    "distributed.worker.profile.enabled": False,
+}
 
 
 def options(command: Command) -> Command:
@@ -38,10 +49,8 @@ def options(command: Command) -> Command:
         click.option(
             "--wait-timeout",
             type=click.FloatRange(0, min_open=True),
-            default=60,
-            show_default=True,
             metavar="SECONDS",
-            help="How long to wait for the scheduler and the workers.",
+            help="How long to wait for the scheduler or for workers.  [default: 30]",
         ),
     )
     @wraps(command)
@@ -50,13 +59,15 @@ def options(command: Command) -> Command:
         scheduler: str | None,
         scheduler_file: str | None,
         wait_for_workers: int,
-        wait_timeout: float,
+        wait_timeout: float | None,
         **rest: Any,
     ) -> Any:
         if sum(choice is not None for choice in (workers, scheduler, scheduler_file)) > 1:
             raise click.UsageError("give only one of --workers, --scheduler and --scheduler-file")
         if not (workers or scheduler_file):
             scheduler = scheduler or os.environ.get("DASK_SCHEDULER_ADDRESS")
+        if wait_for_workers > (workers or 1) and not (scheduler or scheduler_file):
+            raise click.UsageError("--wait-for-workers needs --scheduler or --scheduler-file")
         where = connect(workers, scheduler, scheduler_file, wait_for_workers, wait_timeout)
         return command(connect=where, **rest)
 
@@ -69,30 +80,90 @@ def connect(
     scheduler: str | None = None,
     scheduler_file: str | None = None,
     wanted: int = 1,
-    timeout: float = 60,
+    timeout: float | None = None,
 ) -> Iterator[Any]:
+    """A client of a cluster that has its workers, or None for threads."""
     if not (workers or scheduler or scheduler_file):
         yield None
         return
-    from dask.system import CPU_COUNT
-    from distributed import Client, LocalCluster
+    import dask
+    from distributed import Client
+
+    from dsgp.passes.watch import Watch, configured_timeout
 
     with ExitStack() as stack:
+        timeout = timeout or configured_timeout()
+        stack.enter_context(dask.config.set({**_LOCAL_SETTINGS, "dsgp.timeout": timeout}))
+        stack.enter_context(_quiet_dask())
         if workers:
-            # Whoever reaches a scheduler can run code on it, so every port is on loopback.
-            scheduler = stack.enter_context(
-                LocalCluster(
-                    n_workers=workers,
-                    threads_per_worker=max(CPU_COUNT // workers, 1),
-                    host="127.0.0.1",
-                    dashboard_address="127.0.0.1:0",
-                    silence_logs=logging.CRITICAL,
-                )
-            )
-        client = stack.enter_context(
-            Client(scheduler, scheduler_file=scheduler_file, timeout=timeout)
-        )
-        client.wait_for_workers(wanted, timeout=timeout)
-        threads = client.nthreads()
-        say(f"{len(threads)} workers, {sum(threads.values())} threads")
+            client = Client(stack.enter_context(_local_cluster(workers)))
+        else:
+            client = _reach(scheduler, scheduler_file, timeout)
+        stack.callback(_close, client)
+        threads = Watch(client).workers(wanted)
+        counts = {"worker": len(threads), "thread": sum(threads.values())}
+        say(", ".join(f"{n} {noun}{'s' * (n != 1)}" for noun, n in counts.items()))
         yield client
+
+
+def _local_cluster(workers: int) -> Any:
+    from dask.system import CPU_COUNT
+    from distributed import LocalCluster
+    from distributed.system import MEMORY_LIMIT
+
+    # Whoever reaches a scheduler can run code on it, so every port is on loopback.
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=max(CPU_COUNT // workers, 1),
+        memory_limit=MEMORY_LIMIT // workers,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        silence_logs=logging.CRITICAL,
+    )
+
+
+def _reach(address: str | None, scheduler_file: str | None, timeout: float) -> Any:
+    """Connect to a scheduler that may still be starting, and may yet replace an old file."""
+    from distributed import Client
+
+    deadline = time.monotonic() + timeout
+    while True:
+        if scheduler_file:
+            with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+                address = json.loads(Path(scheduler_file).read_text())["address"]
+        try:
+            if address:
+                return Client(address, timeout=min(timeout, 30))
+        except OSError as error:
+            if time.monotonic() > deadline:
+                raise ConnectionError(
+                    f"no Dask scheduler answered at {address} in {timeout:g} s "
+                    f"({error.__cause__ or error}). Check that it is running, the address and "
+                    "any TLS settings, or wait longer with --wait-timeout"
+                ) from error
+        if not address and time.monotonic() > deadline:
+            raise FileNotFoundError(
+                f"no scheduler wrote its address to {scheduler_file} in {timeout:g} s. Start "
+                "`dask scheduler --scheduler-file` with that path, or wait longer with "
+                "--wait-timeout"
+            )
+        time.sleep(0.2)
+
+
+def _close(client: Any) -> None:
+    with suppress(OSError):  # a scheduler that is lost does not say goodbye
+        client.close(timeout=5)
+
+
+@contextmanager
+def _quiet_dask() -> Iterator[None]:
+    """Dask logs tracebacks for faults that it recovers from, or that end in our own message."""
+    loggers = [logging.getLogger(name) for name in ("distributed", "tornado", "asyncio")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL + 1)
+    try:
+        yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

@@ -1,7 +1,7 @@
 """The two places where a graph runs: Dask's threads, and a `distributed` cluster."""
 
+import pickle
 import sys
-import time
 import uuid
 import warnings
 from collections.abc import Iterator, Sequence
@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, Protocol
 
-#: Seconds to wait on a cluster that has no workers, unless `dsgp.worker-timeout` is configured.
-_WORKER_TIMEOUT = 60
+import numpy as np
+
+from dsgp.passes.tasks import Work
 
 
 class Runner(Protocol):
@@ -68,25 +69,22 @@ class Cluster:
     remote = True
 
     def __init__(self, client: Any) -> None:
-        self.client = client
+        from distributed import Client
+
+        from dsgp.passes.watch import Watch
+
+        if not isinstance(client, Client):
+            raise TypeError(
+                f"client must be a distributed.Client, not a {type(client).__name__}: "
+                "pass Client(address) or Client(cluster)"
+            )
+        if client.asynchronous:
+            raise TypeError("client must not be asynchronous: make one with asynchronous=False")
+        self.client, self._watch = client, Watch(client)
 
     @cached_property
     def workers(self) -> dict[str, int]:
-        """Each worker's thread count, once there is a worker."""
-        import dask
-
-        timeout = dask.utils.parse_timedelta(
-            dask.config.get("dsgp.worker-timeout", _WORKER_TIMEOUT)
-        )
-        deadline = time.monotonic() + timeout
-        while not (workers := self.client.nthreads()):
-            if time.monotonic() > deadline:
-                raise RuntimeError(
-                    f"the cluster has had no workers for {timeout:g} s: start some, or wait for "
-                    "them first with client.wait_for_workers (--wait-for-workers)"
-                )
-            time.sleep(0.1)
-        return workers
+        return self._watch.workers()
 
     @property
     def threads(self) -> int:
@@ -107,33 +105,61 @@ class Cluster:
 
     def compute(self, graph: dict[Any, Any], keys: list[Any], spread: list[Any]) -> Sequence[Any]:
         from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
-        from distributed import wait
 
-        # Tasks that share their only input would all be sent to the worker that holds it.
+        # Tasks that share their only input would all be sent to the worker that holds it, so each
+        # is given a home. Those that read a Dask collection's chunks had better follow them.
+        inputs = {key for task in spread for key in graph[task].dependencies if key in graph}
         homes = dict(zip(spread, self._homes(len(spread)), strict=True))
         notes = {"workers": homes.get, "allow_other_workers": True}
         layers = {
-            "spread": MaterializedLayer({key: graph[key] for key in spread}, annotations=notes),
-            "rest": MaterializedLayer({k: task for k, task in graph.items() if k not in homes}),
+            "spread": MaterializedLayer(
+                {key: graph[key] for key in spread},
+                annotations=notes if len(inputs) <= 2 * self.threads + 1 else None,
+            ),
+            # dsgp's own readers try again after a passing fault. A collection's tasks do not.
+            "rest": MaterializedLayer(
+                {key: _sealed(task) for key, task in graph.items() if key not in homes},
+                annotations={"retries": 2},
+            ),
         }
         with _large_graphs():
             whole = HighLevelGraph(layers, {"spread": set(), "rest": set()})
             futures = self.client.get(whole, keys, sync=False)
         try:
-            while True:
-                try:
-                    wait(futures, timeout=2)
-                    return self.client.gather(futures)
-                except TimeoutError:
-                    Cluster(self.client).workers  # noqa: B018
+            return self._watch.gather(futures)
         finally:
-            for future in futures:
+            for future in futures:  # which cancels the tasks, after an error or an interrupt
                 future.release()
 
     def _homes(self, count: int) -> list[list[str]]:
         """A worker for each task. Neighbours share one, so their sums and caches stay on it."""
         slots = [name for name, threads in sorted(self.workers.items()) for _ in range(threads)]
         return [[slots[i * len(slots) // count]] for i in range(count)]
+
+
+def _sealed(node: Any) -> Any:
+    """A pass's work as bytes that a task opens. Any other node as it is.
+
+    The work may hold a user's kernel, and a worker that cannot unpickle its orders shuts down.
+    """
+    from dask.task_spec import DataNode, Task
+    from distributed.protocol.pickle import dumps
+
+    if not (isinstance(node, DataNode) and isinstance(node.value, Work)):
+        return node
+    buffers: list[pickle.PickleBuffer] = []
+    data = dumps(node.value, buffer_callback=buffers.append)
+    return Task(node.key, _opened, data, *(np.frombuffer(b.raw(), np.uint8) for b in buffers))
+
+
+def _opened(data: bytes, *buffers: Any) -> Work:
+    try:
+        return pickle.loads(data, buffers=buffers)
+    except (ImportError, AttributeError) as error:
+        raise ImportError(
+            f"a worker cannot load the model ({error}). If the kernel is your own, install its "
+            "module on every worker, or send it with client.upload_file"
+        ) from error
 
 
 @contextmanager

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from dsgp import disk
 from dsgp.data.source import Range, Source
 from dsgp.passes import cluster, layout
 from dsgp.passes.tasks import Block, Work, checksum, combine, map_rows, sum_leaves
 
-_FAN_IN = 8
+#: How many results one task adds up. Above this width they are large, and are added in pairs.
+_FAN_IN, _WIDE = 8, 512
 #: The seconds of work that make a task worth scheduling.
 _THREAD_TASK, _CLUSTER_TASK = 0.008, 0.3
 #: Rows in this process's memory go to a cluster only for a pass of this many seconds.
@@ -144,7 +146,9 @@ class Passes:
         if len(parts) == 1 and not graph and not runner.remote:
             return [task(work, parts[0], *arguments[0])]
         graph, keys = _graph(graph, task, work, parts, arguments)
-        return runner.compute(graph, _tree(graph, combiner, keys) if combiner else keys, keys)
+        fan_in = _FAN_IN if self.width <= _WIDE else 2
+        results = _tree(graph, combiner, keys, fan_in) if combiner else keys
+        return runner.compute(graph, results, keys)
 
 
 def _graph(
@@ -167,15 +171,17 @@ def _graph(
     return graph, keys
 
 
-def _tree(graph: dict[Any, Any], combiner: Callable[..., Any], keys: list[Any]) -> list[Any]:
+def _tree(
+    graph: dict[Any, Any], combiner: Callable[..., Any], keys: list[Any], fan_in: int
+) -> list[Any]:
     """Add levels of combining tasks to the graph, until few results are left for the driver."""
     from dask.task_spec import Task, TaskRef
 
-    while len(keys) > _FAN_IN:
+    while len(keys) > fan_in:
         name, below = f"dsgp-add-{uuid.uuid4().hex}", keys
-        keys = [(name, i) for i in range(0, len(below), _FAN_IN)]
+        keys = [(name, i) for i in range(0, len(below), fan_in)]
         for key in keys:
-            graph[key] = Task(key, combiner, *map(TaskRef, below[key[1] : key[1] + _FAN_IN]))
+            graph[key] = Task(key, combiner, *map(TaskRef, below[key[1] : key[1] + fan_in]))
     return keys
 
 
@@ -187,4 +193,6 @@ def _waves(ranges: Sequence[Range], runner: cluster.Runner) -> Iterator[Sequence
 def _write_rows(
     work: Work, part: Any, start: int, stop: int, n_outputs: int, writer: Callable[..., None]
 ) -> None:
-    writer(start, stop, map_rows(work, part, start, stop, n_outputs))
+    values = map_rows(work, part, start, stop, n_outputs)
+    with disk.writing("the results"):
+        writer(start, stop, values)

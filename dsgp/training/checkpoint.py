@@ -1,10 +1,11 @@
 """The optimiser's state on disk, replaced after every evaluation."""
 
 import os
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from dsgp import archive
+from dsgp import archive, disk
 
 _KIND, _VERSION = "dsgp checkpoint", 1
 
@@ -13,7 +14,9 @@ class Checkpoint:
     """A folder that holds the state of one fit, and what identifies its data and settings."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = Path(folder)
+        if "://" in str(folder):
+            raise ValueError("the checkpoint must be a folder on a mounted disk, not a URL")
+        self.folder = Path(folder).expanduser().absolute()
         self._path = self.folder / "state.dsgp"
         self._identity: dict[str, Any] = {}
         if self.folder.is_file():
@@ -22,10 +25,15 @@ class Checkpoint:
         if not os.access(self.folder, os.W_OK):
             raise PermissionError(f"cannot write a checkpoint in {self.folder}")
         for draft in self.folder.glob(".state.dsgp.*.partial"):  # left by a killed driver
-            draft.unlink()
-        found = archive.read(self._path, _KIND, _VERSION, dict) if self._path.exists() else {}
-        self._stored: dict[str, Any] = found.get("identity", {})
-        self.state: dict[str, Any] | None = found.get("state")
+            draft.unlink(missing_ok=True)
+        self._stored: dict[str, Any] = {}
+        self.state: dict[str, Any] | None = None
+        if self._path.exists():
+            try:
+                parts = itemgetter("identity", "state")
+                self._stored, self.state = archive.read(self._path, _KIND, _VERSION, parts)
+            except ValueError as error:
+                raise ValueError(f"{error}, or delete {self.folder} to start again") from error
 
     def stored(self, name: str) -> Any:
         return self._stored.get(name)
@@ -41,4 +49,5 @@ class Checkpoint:
             )
 
     def save(self, state: dict[str, Any]) -> None:
-        archive.write(self._path, _KIND, _VERSION, {"identity": self._identity, "state": state})
+        with disk.writing(f"the checkpoint in {self.folder}"):
+            archive.write(self._path, _KIND, _VERSION, {"identity": self._identity, "state": state})

@@ -1,0 +1,177 @@
+"""Waits on a cluster, and turns each way in which that could last for ever into an error."""
+
+import asyncio
+import concurrent.futures
+import pkgutil
+import time
+from collections.abc import Callable, Collection
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import dask
+from distributed import KilledWorker
+
+from dsgp._version import __version__
+
+_POLL = 0.5
+_MORE_MEMORY = (
+    "Give each worker more memory (--memory-limit) or fewer threads, or use fewer inducing points"
+)
+#: A call that needs only the standard library to be unpickled.
+_VERSION = pkgutil.resolve_name, "dsgp:__version__"
+#: For each client whose scheduler has this version of dsgp, the workers known to have it too.
+_vetted: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
+
+
+def configured_timeout() -> float:
+    """The seconds to wait for a worker, or for the scheduler to answer."""
+    return dask.utils.parse_timedelta(dask.config.get("dsgp.timeout", 30))
+
+
+class Watch:
+    def __init__(self, client: Any) -> None:
+        self.client = client
+        self.timeout = configured_timeout()
+        self._stalled: dict[tuple[str, frozenset[Any]], float] = {}
+
+    def workers(self, wanted: int = 1) -> dict[str, int]:
+        """The thread count of each worker that takes tasks, once there are enough."""
+        self._vet_scheduler()
+        deadline, demand = time.monotonic() + self.timeout, None
+        try:
+            while len(running := self._ask("ncores_running")) < wanted:
+                if time.monotonic() > deadline:
+                    paused = self._paused(running)
+                    raise self._starved(paused[0]) if paused else self._short(len(running), wanted)
+                # An adaptive cluster grows only for a waiting task.
+                demand = demand or self.client.submit(int, pure=False)
+                time.sleep(_POLL / 5)
+        finally:
+            if demand is not None:
+                demand.release()
+        self._vet(running)
+        return running
+
+    def gather(self, futures: list[Any]) -> list[Any]:
+        """The futures' results, or their first error as soon as there is one."""
+        try:
+            return self._wait(lambda: self.client.gather(futures, asynchronous=True), self._check)
+        except KilledWorker as error:
+            self.workers()  # one that joined without dsgp dies of its first task
+            raise RuntimeError(
+                f"{error.allowed_failures + 1} workers died in turn under one task, the last at "
+                f"{error.last_worker.address}; most likely they ran out of memory, which their "
+                f"logs will show. {_MORE_MEMORY}"
+            ) from error
+        except MemoryError as error:
+            raise MemoryError(f"a worker ran out of memory ({error}). {_MORE_MEMORY}") from error
+        except concurrent.futures.CancelledError as error:
+            self._check_link()
+            raise RuntimeError(
+                "the tasks were cancelled, as happens when a cluster is restarted: make the call "
+                "again. A fit with a checkpoint carries on"
+            ) from error
+
+    def _check(self) -> None:
+        """Dask pauses a worker that is short of memory, and may leave tasks on it for good."""
+        running, now = self.workers(), time.monotonic()
+        paused = self._paused(running)
+        busy = self._ask("processing") if paused else {}
+        holding = [(worker, frozenset(busy[worker])) for worker in paused if busy.get(worker)]
+        self._stalled = {state: self._stalled.get(state, now) for state in holding}
+        for (worker, _), since in self._stalled.items():
+            if now - since > self.timeout:
+                raise self._starved(worker)
+
+    def _paused(self, running: Collection[str]) -> list[str]:
+        return [worker for worker in self._ask("ncores") if worker not in running]
+
+    def _vet(self, workers: Collection[str]) -> None:
+        """Dask compares its own versions across a cluster, but not those of other packages."""
+        client, known = self.client, _vetted[self.client]
+        if new := [worker for worker in workers if worker not in known]:
+            # Not timed: the scheduler gives up on a worker that it cannot reach.
+            answers = self._wait(lambda: client.run(*_VERSION, workers=new, on_error="return"))
+            for worker, found in answers.items():
+                if isinstance(found, str | ImportError):
+                    _compare(f"the worker at {worker}", found)
+                    known.add(worker)
+
+    def _vet_scheduler(self) -> None:
+        if self.client not in _vetted:
+            try:
+                found = self._answer(lambda: self.client.run_on_scheduler(*_VERSION))
+            except ImportError as error:
+                found = error
+            _compare(f"the scheduler at {self.client.scheduler.address}", found)
+            _vetted[self.client] = set()
+
+    def _ask(self, question: str) -> Any:
+        return self._answer(lambda: getattr(self.client.scheduler, question)())
+
+    def _answer(self, call: Callable[[], Any]) -> Any:
+        """The result of a call that a scheduler in good health answers at once."""
+        polls = 0  # counted, not timed: this process may itself have been suspended
+
+        def check() -> None:
+            nonlocal polls
+            polls += 1
+            if polls * _POLL > self.timeout:
+                raise TimeoutError(f"no answer for {self.timeout:g} s")
+
+        self._check_link()
+        try:
+            return self._wait(call, check)
+        except _Lost:
+            raise
+        except OSError as error:
+            raise _Lost(str(error)) from error
+
+    def _wait(self, call: Callable[[], Any], check: Callable[[], None] = lambda: None) -> Any:
+        """Await `call()` on the client's event loop, and call `check` now and then meanwhile."""
+
+        async def awaited() -> Any:
+            return await call()
+
+        pending = asyncio.run_coroutine_threadsafe(awaited(), self.client.loop.asyncio_loop)
+        while not concurrent.futures.wait([pending], _POLL).done:
+            self._check_link()
+            check()
+        if pending.cancelled() or pending.exception():
+            self._check_link()
+        return pending.result()
+
+    def _check_link(self) -> None:
+        if self.client.status != "running":
+            closed = self.client.status in ("closing", "closed")
+            raise _Lost("the client is closed" if closed else "the connection broke")
+
+    def _short(self, count: int, wanted: int) -> RuntimeError:
+        has = f"only {count} of {wanted}" if count else "no"
+        return RuntimeError(
+            f"the cluster has {has} workers after {self.timeout:g} s. Start some, or wait longer: "
+            "set dsgp.timeout in Dask's configuration (--wait-timeout)"
+        )
+
+    def _starved(self, worker: str) -> RuntimeError:
+        return RuntimeError(
+            f"the worker at {worker} is out of memory, and Dask has kept it paused for "
+            f"{self.timeout:g} s. {_MORE_MEMORY}"
+        )
+
+
+class _Lost(ConnectionError):
+    def __str__(self) -> str:
+        return (
+            f"lost the Dask scheduler ({self.args[0]}). See that it is running, connect anew and "
+            "make the call again. A fit with a checkpoint carries on"
+        )
+
+
+def _compare(who: str, found: str | ImportError) -> None:
+    if found != __version__:
+        has = f"has dsgp {found}" if isinstance(found, str) else f"cannot import dsgp ({found})"
+        raise RuntimeError(
+            f"{who} {has}, and this process has dsgp {__version__}: install the same version for "
+            "the scheduler and every worker, and restart them"
+        )
