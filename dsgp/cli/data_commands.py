@@ -1,18 +1,95 @@
 """convert, and info on data."""
 
+from functools import wraps
+from typing import Any
+
 import click
 
-from dsgp.cli.options import print_json
+from dsgp.cli import options
+from dsgp.cli.options import Command, print_json, say
+
+
+def reading(command: Command) -> Command:
+    """Adds the options that settle how ambiguous data is read. It goes below `options.data`."""
+
+    @options.stacked(
+        click.option(
+            "--decimal",
+            type=click.Choice([".", ","]),
+            help="The decimal mark, where 1,234 could be read either way.",
+        ),
+        click.option(
+            "--date-format",
+            metavar="FORMAT",
+            help="Such as %d/%m/%Y, where 01/02/2024 could be read either way.",
+        ),
+        click.option(
+            "--absent-chunks",
+            type=click.Choice(["check", "fill"]),
+            default="check",
+            help="fill confirms that a zarr store's absent chunks hold only the fill value.",
+        ),
+    )
+    @wraps(command)
+    def settled(data: Any, **rest: Any) -> Any:
+        from dsgp.data import open_data
+
+        given = {name: rest.pop(name) for name in ("decimal", "date_format", "absent_chunks")}
+        plain = given == {"decimal": None, "date_format": None, "absent_chunks": "check"}
+        return command(data=data if plain else open_data(data, **given), **rest)
+
+    return settled
+
+
+@click.command()
+@options.data
+@reading
+@click.argument("output", metavar="OUT.zarr")
+@options.overwrite
+def convert(data: Any, output: str, overwrite: bool) -> None:
+    """Copy DATA into a zarr store that is quick to read, with checksums and the columns' names."""
+    from dsgp.data import convert
+    from dsgp.progress import Progress
+
+    with Progress("convert", True) as progress:
+        source = convert(data, output, overwrite=overwrite, progress=progress.share)
+    schema = source.schema
+    if schema.named:
+        say(f"Inputs: {', '.join(column.name for column in schema.columns)}")
+    target = f", with the target {schema.target}" if schema.target else ""
+    say(f"Wrote {source.n_rows:,} rows to {output}{target}")
 
 
 def describe_data(path: str, as_json: bool) -> None:
-    from dsgp.data import as_source
+    from dsgp.data import describe
 
-    source = as_source(path, target=False)
+    found = describe(path)
     if as_json:
-        print_json({"rows": source.n_rows, "inputs": source.schema.input_names})
-    else:
-        click.echo(f"{source.n_rows:,} rows of {', '.join(source.schema.input_names)}")
+        print_json(found)
+        return
+    columns = found["columns"]
+    target = f", target {found['target']}" if found["target"] else ""
+    click.echo(f"{found['source']}: {found['rows']:,} rows, {len(columns):,} columns{target}")
+    table = [("column", "kind", "rows", "missing", "values", "storage")] + [
+        (c["name"], c["kind"], f"{c['rows']:,}", f"{c['missing']:,}", _values(c), c["storage"])
+        for c in columns
+    ]
+    widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
+    for row in table:
+        cells = zip(row, "<<>><<", widths, strict=True)
+        click.echo("  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip())
+    for column in columns:
+        if "problem" in column:
+            click.echo(f"Unusable: {column['problem']}")
 
 
-COMMANDS: tuple[click.Command, ...] = ()
+def _values(column: dict[str, Any]) -> str:
+    if "levels" in column:
+        return f"{len(column['levels'])} levels"
+    if "min" not in column:
+        return "unusable" if "problem" in column else "none"
+    style = "" if column["kind"] == "time" else ".7g"
+    return f"{column['min']:{style}} to {column['max']:{style}}"
+
+
+COMMANDS = (convert,)

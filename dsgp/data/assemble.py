@@ -94,14 +94,12 @@ class FieldSource(Source):
         return graph, [TaskRef((name, i)) for i in range(len(cuts))]
 
     def locate(self, role: Literal["x", "y", "variance"], row: int, column: int = 0) -> str:
-        pick, note = self.y if role == "y" else self.variance, ""
+        pick = self.y if role == "y" else self.variance
         if role == "x":
-            named = self.schema.input_columns[column]
-            pick = self.x[self.schema.columns.index(named)]
-            note = " (blank, or text not seen in training)" if named.kind == "text" else ""
+            pick = self.x[self.schema.columns.index(self.schema.input_columns[column])]
         if not isinstance(pick, tuple):
             return super().locate(role, row, column)
-        return self.fields[pick[0]].where(row, pick[1]) + note
+        return self.fields[pick[0]].where(row, pick[1])
 
     def shaped(self, values: Any, name: str) -> Any:
         return values if self.grid is None else self.grid.shaped(values, name)

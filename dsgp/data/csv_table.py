@@ -36,7 +36,12 @@ class CsvFile:
         self.positions = {name: layout.names.index(own) for name, own in names.items()}
 
     def where(self, row: int) -> str:
-        line = self.layout.line(row, self.options.row_for_row)
+        try:
+            line = self.layout.location.attempt(
+                lambda: self.layout.line(row, self.options.row_for_row)
+            )
+        except OSError:  # the file need not be there once it has been parsed
+            line = None
         return f"{self.layout.location}, row {row}" + (f" (line {line})" if line else "")
 
     def column(self, name: str) -> Iterator[Any]:
@@ -165,6 +170,9 @@ class CsvField(RawField):
         super().__init__(scratch, label, "", (shape, False, np.dtype(np.float64)))
         (self.columns, self.problems), self.named = finish(parsers), True
         self.layout = f"text separated by {files[0].layout.separator!r}"
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self.files[0].layout.location.attempt(partial(super().read, start, stop))
 
     def where(self, row: int, column: int) -> str:
         i, first, _ = overlaps(self.edges, row, row + 1)[0]

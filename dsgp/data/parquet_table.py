@@ -24,7 +24,9 @@ from dsgp.data.table import finish, parse
 def _open(location: Location) -> Iterator[Any]:
     try:
         with location.reopen() as file:
-            yield pq.ParquetFile(file, buffer_size=2**20, page_checksum_verification=True)
+            yield pq.ParquetFile(
+                file, buffer_size=2**18, pre_buffer=False, page_checksum_verification=True
+            )
     except pa.ArrowInvalid as error:
         raise ValueError(f"{location} cannot be read as Parquet: {error}") from None
 
@@ -71,7 +73,7 @@ class ParquetFile(Field):
             if group >= file.num_row_groups or file.metadata.row_group(group).num_rows != size:
                 raise ValueError(f"{self.location} has been changed since it was opened")
             stored = [name for name in names if name in self.types]
-            rows = max(BATCH_VALUES // 2 // len(names), 1)
+            rows = max(BATCH_VALUES // 4 // len(names), 1)
             for batch in file.iter_batches(rows, [group], stored, use_threads=False):
                 yield [
                     batch.column(name) if name in self.types else self._repeated(name, len(batch))

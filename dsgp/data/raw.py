@@ -130,17 +130,19 @@ class _NpzField(RawField):
     _unpacking = threading.Lock()
 
     def __init__(self, location: Location, name: str) -> None:
-        self._pieces = partial(_member, location, name)
+        self._location, self._pieces = location, partial(_member, location, name)
         label = f"array {name!r} of {location}"
-        start = io.BytesIO(next(self._pieces(2**16), b""))
+        start = io.BytesIO(location.attempt(lambda: next(self._pieces(2**16), b"")))
         super().__init__(None, label, name, _header(start, label), start.tell())
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return RawField.read(self.cut(start, stop), start, stop)
+        return self._location.attempt(partial(RawField.read, self.cut(start, stop), start, stop))
 
     def cut(self, start: int, stop: int) -> RawField:
         with self._unpacking:
-            self.file = self.file or Scratch(self._pieces(), self._pieces)
+            self.file = self.file or self._location.attempt(
+                lambda: Scratch(self._pieces(), self._pieces)
+            )
         return self
 
 

@@ -150,13 +150,11 @@ class StoredVariable(_Spread):
         return variable.isel(pinned)
 
     def _load(self) -> Any:
-        variable = self._open([{}])
-        return self.source.run(lambda: variable.compute(scheduler="sync"))
+        return self.source.run(lambda: self._open([{}]).compute(scheduler="sync"))
 
     def _decode(self, start: int, stop: int) -> np.ndarray:
-        found = boxes(self.shape, start, stop)
-        variable = self._open([dict(zip(self.dims, box, strict=True)) for box in found])
-        return self.source.run(lambda: self._rows(variable, start, stop))
+        wanted = [dict(zip(self.dims, box, strict=True)) for box in boxes(self.shape, start, stop)]
+        return self.source.run(lambda: self._rows(self._open(wanted), start, stop))
 
 
 class Variables(Dataset):
