@@ -136,18 +136,27 @@ class _OneThread:
 
     def __enter__(self) -> None:
         with self._lock:
+            # Every thread that enters looks, since some builds keep a limit for each thread.
+            found = [library.get_num_threads() for library in self._libraries]
+            if not self._users:
+                self._before = found
             self._users += 1
-            if self._users == 1:
-                self._before = [library.get_num_threads() for library in self._libraries]
-                for library in self._libraries:
-                    library.set_num_threads(1)
+            self._change(found, [1] * len(found))
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._users -= 1
-            if self._users == 0:
-                for library, count in zip(self._libraries, self._before, strict=True):
-                    library.set_num_threads(count)
+            if not self._users:
+                self._change([1] * len(self._before), self._before)
+
+    def _change(self, old: list[int], new: list[int]) -> None:
+        for library, was, count in zip(self._libraries, old, new, strict=True):
+            if was != count:
+                # From 3.8, threadpoolctl heeds only the thread that last set OpenBLAS's limit.
+                release = getattr(library, "clear_controlling_thread", lambda force: None)
+                release(force=True)
+                library.set_num_threads(count)
+                release(force=True)
 
 
 one_thread = _OneThread()
