@@ -19,7 +19,6 @@ class Table:
 
     #: What the bars measure.
     axis: str = ""
-    logarithmic: bool = True
     note: str = ""
     rows: list[dict] = field(default_factory=list)
     bars: list[tuple] = field(default_factory=list)
@@ -51,9 +50,6 @@ class Table:
             marks = [(target, row) for row, target in enumerate(targets) if target]
             axes.plot(*zip(*marks, strict=True), "k|", markersize=13, mew=2, label="target")
             figure.legend(loc="outside lower left")
-        if self.logarithmic:
-            axes.set_xscale("log")
-            drawing.plain_ticks(axes.xaxis)
         axes.set(xlabel=self.axis, ylim=(len(labels) - 0.4, -0.6))
         drawing.save(figure, path)
 

@@ -1,6 +1,7 @@
 """GPflow's SGPR and GPRFITC. Each timing is the better of a TensorFlow graph and XLA."""
 
 from functools import partial
+from itertools import product
 
 import gpflow
 import numpy as np
@@ -11,8 +12,8 @@ from benchmarks.problem import NOISE
 from benchmarks.timing import best_of, peak_mib, timed
 
 MODES = {"graph": False, "XLA": True}
-#: Rows in one call to predict: all at once would need gigabytes, and is slower.
-BATCH = 4000
+#: The rows in one call to predict are the fastest of these.
+BATCHES = (1000, 4000, 20_000)
 
 
 def versions():
@@ -26,14 +27,8 @@ def _model(problem, rows=None):
     return kind((x, y[:, None]), kernel, problem.inducing(), noise_variance=NOISE)
 
 
-def _better_mode(function, use, budget):
-    """The timing of `use(compiled function)`, and its result."""
-    found = {
-        mode: best_of(partial(use, tf.function(function, jit_compile=jit)), budget)
-        for mode, jit in MODES.items()
-    }
-    mode = min(found, key=lambda name: found[name][0])
-    return {"seconds": found[mode][0], "mode": mode}, found[mode][1]
+def _compiled(function):
+    return {mode: tf.function(function, jit_compile=jit) for mode, jit in MODES.items()}
 
 
 def evaluation(problem, budget):
@@ -44,8 +39,10 @@ def evaluation(problem, budget):
             loss = model.training_loss()
         return loss, tape.gradient(loss, model.trainable_variables)
 
-    timing, loss = _better_mode(differentiate, lambda compiled: float(compiled()[0]), budget)
-    return timing | {"objective": -loss, "mib": peak_mib()}
+    found = {mode: best_of(run, budget) for mode, run in _compiled(differentiate).items()}
+    mode = min(found, key=lambda mode: found[mode][0])
+    seconds, (loss, _) = found[mode]
+    return {"seconds": seconds, "mode": mode, "objective": -float(loss), "mib": peak_mib()}
 
 
 def prediction(problem, budget):
@@ -55,12 +52,18 @@ def prediction(problem, budget):
         mean, variance = posterior.predict_f(batch)
         return mean, tf.sqrt(variance + NOISE)
 
-    def use(compiled):
-        batches = (compiled(x[i : i + BATCH]) for i in range(0, len(x), BATCH))
+    compiled = _compiled(predict)
+
+    def run(x, mode, size):
+        batches = (compiled[mode](x[i : i + size]) for i in range(0, len(x), size))
         return [(mean.numpy(), std.numpy()) for mean, std in batches]
 
-    timing, batches = _better_mode(predict, use, budget)
-    return timing | {"std": float(batches[0][1][0, 0])}
+    def trial(choice):
+        return best_of(partial(run, x[: 2 * max(BATCHES)], *choice), budget / 4)[0]
+
+    mode, size = min(product(MODES, BATCHES), key=trial)
+    seconds, batches = best_of(partial(run, x, mode, size), budget, warm=True)
+    return {"seconds": seconds, "mode": mode, "std": float(batches[0][1][0, 0])}
 
 
 def fit(path, size, iterations):

@@ -47,7 +47,7 @@ def _training(bench, name, work, labels, **settings):
     for share in LADDER:
         limit = share * seconds
         fit = bench.call("dsgp", "fit", path, size, store, labels, max_time=limit, **settings)
-        if fit[key] <= goal:
+        if fit[key] <= goal or fit["seconds"] < limit / 4:  # more time would not be used
             break
     return (
         f"{work}, N={len(split.y):,}, M={size}",

@@ -31,7 +31,7 @@ ON_DISK = 1_000_000
 def measure(bench):
     rate = bench.dgemm_rate()
     note = f"`dgemm` ran at {rate / 1e9:.0f} GFLOP/s."
-    table = Table("share of the arithmetic limit (%)", logarithmic=False, note=note)
+    table = Table("share of the arithmetic limit (%)", note=note)
     for name, values in CHANGES.items():
         for value in values:
             wanted = replace(BASE, **{name: value})
