@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dsgp import disk
 from dsgp._version import __version__
 
 T = TypeVar("T")
@@ -21,7 +22,7 @@ def write(path: Path, kind: str, version: int, record: dict[str, Any]) -> None:
     """Replace `path` in one step, so that a crash leaves the old file or the new one."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        with draft.open("wb") as file:
+        with disk.writing(f"the {kind} {path}"), draft.open("wb") as file:
             with zipfile.ZipFile(file, "w") as archive:
 
                 def stored(value: Any) -> Any:
@@ -41,8 +42,6 @@ def write(path: Path, kind: str, version: int, record: dict[str, Any]) -> None:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, f"cannot write the {kind} {path}: {error.strerror}") from error
     finally:
         draft.unlink(missing_ok=True)
 

@@ -8,11 +8,13 @@ import ctypes
 import threading
 from collections.abc import Callable
 from functools import cache
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from scipy.linalg import cython_blas, lapack
 from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -175,13 +177,26 @@ class Workspace:
         self.tolerance = tolerance
         self._pool: list[np.ndarray] = []
         self._used = 0
+        self._memo: dict[Any, Any] | None = None
 
     @classmethod
-    def reused(cls, dtype: Any, tolerance: float) -> Self:
-        """A workspace on this thread's buffers, which outlive it: fresh pages are slow."""
+    def reused(cls, dtype: Any, tolerance: float, memo: dict[Any, Any] | None = None) -> Self:
+        """A workspace on this thread's buffers, which outlive it: fresh pages are slow.
+
+        Give a `memo` only if the kernel's first argument is the same wherever it is used.
+        """
         space = cls(dtype, tolerance)
+        space._memo = memo
         space._pool = _local.__dict__.setdefault("pool", [])
         return space
+
+    def once(self, key: Any, make: Callable[[], T]) -> T:
+        """Something that depends only on a kernel, its `key`, and that kernel's first argument."""
+        if self._memo is None:
+            return make()
+        if key not in self._memo:
+            self._memo[key] = make()
+        return self._memo[key]
 
     def reset(self) -> None:
         self._used = 0

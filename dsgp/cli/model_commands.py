@@ -83,12 +83,11 @@ def fit(
         raise click.UsageError(f"--likelihood {likelihood} has only one method, svgp")
     if likelihood == "gaussian":
         settings["method"] = method or "tight"
-    from dsgp import SparseGP, kernels
-    from dsgp.estimators.non_gaussian import NON_GAUSSIAN
-    from dsgp.model.file import check_target
-
-    unfinished = f"The fit is unfinished: the same command carries on from {checkpoint}."
     try:
+        from dsgp import SparseGP, kernels
+        from dsgp.estimators.non_gaussian import NON_GAUSSIAN
+        from dsgp.model.file import check_target
+
         check_target(output, overwrite)
         source = _training_source(data, Path(output))
         gp = NON_GAUSSIAN.get(likelihood, SparseGP)(
@@ -108,7 +107,7 @@ def fit(
             raise
         paused = True
     if paused:
-        say(unfinished)
+        say(f"The fit is unfinished: the same command carries on from {checkpoint}.")
         raise click.exceptions.Exit(_CARRY_ON)
     click.echo(gp.summary())
     say(f"Wrote {output}")
@@ -254,9 +253,7 @@ def update(
         new = update(model, model.passes(source, client, missing or model.settings.missing))
     file.save(new, output, overwrite)
     added = new.report.n_rows - model.report.n_rows
-    say(
-        f"Absorbed {added:,} of {source.n_rows:,} rows, making {new.report.n_rows:,}. Wrote {output}"
-    )
+    say(f"Absorbed {added:,} of {source.n_rows:,} rows, for {new.report.n_rows:,}. Wrote {output}")
 
 
 COMMANDS = (fit, predict, evaluate, update, info)

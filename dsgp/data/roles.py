@@ -206,7 +206,7 @@ def _match(x: list[Ref], schema: Schema, label: str) -> list[Ref]:
         x = [by_name[column.name] for column in schema.columns]
     if len(x) != len(schema.columns):
         raise ValueError(
-            f"X has {len(x)} features, but the model is expecting {len(schema.columns)} "
+            f"X has {len(x)} features, but dsgp is expecting {len(schema.columns)} "
             "features as input"
         )
     for ref, column in zip(x, schema.columns, strict=True):

@@ -44,7 +44,7 @@ class Window(Source):
             covers.append((int(self._segments[low, 0]), int(self._segments[high, 1])))
             cuts.append((int(self._ends[low] - self._segments[low, 2]), covers[-1][0], start, stop))
         (graph, rows), (more, times) = self._source.parts(covers), self._times.parts(covers)
-        jobs = [
+        jobs: list[Any] = [
             (*pair, self._selection, *cut) for *pair, cut in zip(rows, times, cuts, strict=True)
         ]
         if graph or more:

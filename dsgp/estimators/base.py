@@ -69,7 +69,8 @@ class Estimator(BaseEstimator):
             source = as_source(X, y, y_variance, target=True)
             self._adopt(fit(source, settings, controls, client, previous))
         self._report_dropped(self.n_dropped_, self.n_rows_)
-        if collapse := collapsed_noise(self._fitted):
+        learned = self.history_ and "noise" not in settings.held
+        if learned and (collapse := collapsed_noise(self._fitted)):
             warnings.warn(collapse, stacklevel=2)
         return self
 

@@ -37,8 +37,8 @@ class SparseGP(Regressor):
         The most iterations in any stage. It replaces the last stage's default budget, and 0
         conditions on the data at the start values.
     tol : float, optional
-        Stop when ten iterations have raised the objective by less than this, per row and
-        iteration. The default runs from 1e-8 for a tiny problem to 1e-4 for a large one.
+        Stop when the last few iterations have raised the objective by less than this, per row
+        and iteration. The default runs from 1e-8 for a tiny problem to 3e-5 for a large one.
     max_time : float, optional
         Seconds for `fit`, the last pass over all rows included.
     warm_start : bool

@@ -63,8 +63,8 @@ class Sum(_Pair):
         return Derivative._make(first + second for first, second in zip(p, q, strict=True))
 
     def features(self, a: np.ndarray, count: int, rng: np.random.Generator) -> Features:
-        parts = [k.cross_features(a, count, rng) for k in (self.k1, self.k2)]
-        return partial(_paired, np.add, *parts, rng.choice([-1.0, 1.0], (count, 1)))
+        first, second = (k.cross_features(a, count, rng) for k in (self.k1, self.k2))
+        return partial(_paired, np.add, first, second, rng.choice([-1.0, 1.0], (count, 1)))
 
     def __repr__(self) -> str:
         return f"{self.k1!r} + {self.k2!r}" if self.columns is None else super().__repr__()
@@ -106,8 +106,8 @@ class Product(_Pair):
         )
 
     def features(self, a: np.ndarray, count: int, rng: np.random.Generator) -> Features:
-        parts = [k.cross_features(a, count, rng) for k in (self.k1, self.k2)]
-        return partial(_paired, np.multiply, *parts, np.sqrt(count))
+        first, second = (k.cross_features(a, count, rng) for k in (self.k1, self.k2))
+        return partial(_paired, np.multiply, first, second, np.sqrt(count))
 
     def __repr__(self) -> str:
         if self.columns is not None:

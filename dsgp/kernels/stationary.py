@@ -19,7 +19,7 @@ from dsgp.kernels.base import (
     Kernel,
     Values,
 )
-from dsgp.kernels.distances import Distances
+from dsgp.kernels.distances import Anchors, Distances
 from dsgp.kernels.hint import Hint, positive
 
 Pullback = Callable[[np.ndarray], tuple[Values, np.ndarray]]
@@ -92,9 +92,9 @@ class Stationary(Kernel):
         return u, pullback
 
     def matrix(self, a: np.ndarray, b: np.ndarray, space: Workspace) -> tuple[np.ndarray, Backward]:
-        centre = np.full(len(a), 1 / max(len(a), 1)) @ a
-        (u, pull_a), (v, pull_b) = self.embed(a - centre), self.embed(b - centre)
-        distances = Distances(u, v, space)
+        centre, anchors = space.once(self, partial(self._anchored, a))
+        v, pull_b = self.embed(b - centre)
+        distances = Distances(anchors, v, space)
         value, slope, factor, others = self.profile(distances, space)
 
         def backward(weights: np.ndarray) -> Gradients:
@@ -102,10 +102,14 @@ class Stationary(Kernel):
             found |= others(weights) if others else {}
             weights *= slope
             du, dv = distances.backward(weights, factor)
-            (from_a, da), (from_b, db) = pull_a(du), pull_b(dv)
+            (from_a, da), (from_b, db) = self.embed(a - centre)[1](du), pull_b(dv)
             return Gradients(found | {k: from_a[k] + from_b[k] for k in from_a}, da, db)
 
         return value, backward
+
+    def _anchored(self, a: np.ndarray) -> tuple[np.ndarray, Anchors]:
+        centre = np.full(len(a), 1 / max(len(a), 1)) @ a
+        return centre, Anchors(self.embed(a - centre)[0])
 
     def diagonal(self, x: np.ndarray) -> tuple[np.ndarray, DiagonalBackward]:
         return np.full(len(x), self.variance), lambda weights: {"variance": weights.sum()}
@@ -122,12 +126,12 @@ class Stationary(Kernel):
                 f"{type(self).__name__}'s functions have no derivative, so its std is infinite: "
                 "use Matern32 or a smoother kernel"
             )
-        centre = a.mean(axis=0)
-        u, v = self.embed(a - centre)[0], self.embed(b - centre)[0]
-        value, slope, factor, _ = self.profile(Distances(u, v, space), space)
+        centre, anchors = space.once(self, partial(self._anchored, a))
+        u, v = anchors.u, self.embed(b - centre)[0]
+        value, slope, factor, _ = self.profile(Distances(anchors, v, space), space)
         moves = self.tangent(b - centre, direction)
         by_b = slope * (2 * factor * (np.sum(v * moves, axis=1) - u @ moves.T))
-        at_zero = self.profile(Distances(u[:1], u[:1], Workspace()), Workspace())
+        at_zero = self.profile(Distances(Anchors(u[:1]), u[:1], Workspace()), Workspace())
         curvature = -2 * at_zero.factor * at_zero.slope[0, 0] * np.sum(moves**2, axis=1)
         return Derivative(value, by_b, self.variance, 0.0, curvature)
 
@@ -156,9 +160,12 @@ class Stationary(Kernel):
     def _waves(
         self, centre: np.ndarray, waves: np.ndarray, phases: Any, heights: Any, x: np.ndarray
     ) -> np.ndarray:
-        angles = waves @ self.embed(x - centre)[0].T
-        angles += phases
-        return np.multiply(np.cos(angles, out=angles), heights, out=angles)
+        """heights * cos(waves @ u + phases), through tan, which NumPy vectorises in float64."""
+        t = waves @ (self.embed(x - centre)[0].T / 2)
+        t += phases / 2
+        np.square(np.tan(t, out=t), out=t)
+        t += 1
+        return np.subtract(np.divide(2 * heights, t, out=t), heights, out=t)
 
     def inverse_lengths(self, width: int) -> np.ndarray:
         return np.ones(width) / self.lengthscale

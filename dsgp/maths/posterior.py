@@ -119,6 +119,7 @@ class SparsePosterior(Posterior):
             "parameters": self.parameters.to_record(),
             "method": self.method.name,
             "power": self.method.power,
+            "objective": self.objective,
             "sums": self.sums | {"A": upper},
         }
 
@@ -128,7 +129,9 @@ class SparsePosterior(Posterior):
         a = np.zeros((len(parameters.inducing),) * 2)
         a[np.triu_indices(len(a))] = record["sums"]["A"]
         method = METHODS[record["method"]]._replace(power=record["power"])
-        return cls(Basis.of(parameters)[0], method, record["sums"] | {"A": a})
+        posterior = cls(Basis.of(parameters)[0], method, record["sums"] | {"A": a})
+        posterior.objective = record["objective"]  # which, for other likelihoods, is not collapsed
+        return posterior
 
 
 def without_own_row(

@@ -1,6 +1,6 @@
 """The prior: a GP's parameters, and its inducing points as a whitened basis."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -62,6 +62,7 @@ class Basis:
 
     parameters: Parameters
     whiten: np.ndarray  # L^-1, in the blocks' precision
+    memo: dict[Any, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, parameters: Parameters) -> tuple[Self, Backward]:
@@ -82,7 +83,9 @@ class Basis:
     def workspace(self) -> Workspace:
         dtype = self.whiten.dtype
         tolerance = 0.1 * max(self.parameters.jitter, 1e-12)
-        return Workspace.reused(dtype, tolerance if dtype == np.float64 else _FLOAT32_TOLERANCE)
+        return Workspace.reused(
+            dtype, tolerance if dtype == np.float64 else _FLOAT32_TOLERANCE, self.memo
+        )
 
     def project(self, x: np.ndarray, space: Workspace, *, gradient: bool = False) -> Projection:
         """Start a new block. Without `gradient`, v takes the place of the kernel's matrix."""

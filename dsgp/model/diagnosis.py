@@ -60,9 +60,9 @@ def relevance(model: "Model") -> dict[str, float]:
 def collapsed_noise(model: "Model") -> str | None:
     found, method = model.report.diagnostics, model.settings.method
     noise, error = model.posterior.parameters.noise_variance, found["squared_error"]
-    if method not in ("fitc", "pep") or "noise" in model.settings.held or not model.report.n_iter:
+    if method not in ("fitc", "pep"):
         return None
-    if noise + found["known_variance"] > error / 2 or error < 1e-4 * found["sample_variance"]:
+    if noise + found["known_variance"] > 2 * error / 3 or error < 1e-4 * found["sample_variance"]:
         return None
     return (
         f"The noise has collapsed: its sd is {noise**0.5:.3g}, but the residuals' is "

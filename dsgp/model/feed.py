@@ -1,6 +1,6 @@
 """The rows of a fit: the source, a random sample of it in memory, and minibatches."""
 
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,11 +52,14 @@ class Feed:
         in_order = self._prepared(found, order)  # so that the first bad row is the one named
         self.sample = in_order.take(np.argsort(order))
         self.in_order = in_order if found.complete else None
-        self._passes = lru_cache(maxsize=1)(self._over)
-        self._buffer = lru_cache(maxsize=1)(self._drawn)
+        self._last: tuple[tuple[int, int], Reduce] | None = None
+        self._buffer: tuple[int, Rows] | None = None
 
     def over(self, n: int, size: int) -> Reduce:
-        return self._passes(n, size)
+        """The last one is kept, since it may have sent its rows to a cluster."""
+        if not self._last or self._last[0] != (n, size):
+            self._last = (n, size), self._over(n, size)
+        return self._last[1]
 
     def batch(self, number: int, n: int, size: int) -> Reduce:
         """Minibatches are cut from a buffer of random rows, which one read of the source refills.
@@ -65,7 +68,9 @@ class Feed:
         """
         length = self.n_rows if self.in_order else max(self.n_sample, n)
         refill, place = divmod(number, length // n)
-        rows = self._buffer(refill, length)
+        if not self._buffer or self._buffer[0] != refill:
+            self._buffer = refill, self._drawn(refill, length)
+        rows = self._buffer[1]
         return self._reader.held(rows.take(np.arange(place * n, place * n + n) % len(rows.x)), size)
 
     def _over(self, n: int, size: int) -> Reduce:

@@ -15,6 +15,8 @@ from dsgp.maths.sums import Sums, add_into, first_pass, folded_pass, second_pass
 
 #: Up to this `rounding_risk`, the shorter forms of pass 2 are as good as the careful one.
 SAFE_RISK = 1e-5
+#: The same for float32, whose gradients only steer: they are then right to about 1%.
+_SAFE_NARROW_RISK = 0.01
 
 
 class Reduce(Protocol):
@@ -42,7 +44,9 @@ def differentiate(
         posterior = SparsePosterior(basis, method, sums)
         m, b_inverse, whiten = posterior.m, blas.gram(posterior.root), basis.whiten
         identity = np.eye(len(m))
-        careful = rounding_risk(posterior, dtype) > SAFE_RISK
+        careful = rounding_risk(posterior, dtype) > (
+            SAFE_RISK if dtype == np.float64 else _SAFE_NARROW_RISK
+        )
 
         if method.fold is not None and not careful:
             folded = blas.narrowed(blas.sandwich(whiten, method.fold * identity - b_inverse), dtype)

@@ -47,10 +47,8 @@ def bound(
     sums = reduce(job, products=5)
     a, pull = blas.mirrored(sums["A"]), sums["pull"]
     divergence = (np.trace(b_inverse) + m @ m - len(m)) / 2 + q.half_log_det
-    value = float(scale * sums["E"] - divergence)
-    # c is set so that the collapsed formula gives this value, which is how it is stored.
-    q.sums |= {"c": q.sums["c"] + value - q.objective, "residual": sums["residual"], "n": sums["n"]}
-    q.objective = value
+    q.objective = float(scale * sums["E"] - divergence)
+    q.sums |= {"residual": sums["residual"], "n": sums["n"]}
 
     gradients = sums["gradients"]
     if backward:

@@ -19,8 +19,8 @@ _MOST_TASKS = 4096
 
 
 def block_rows(width: int) -> int:
-    """Rows in a block: few enough to stay in cache, many enough for BLAS to run at full rate."""
-    return min(max(2**17 // width, 512), 4096) if width < 1024 else 1024
+    """About how many rows a block has: few for the cache, but many for BLAS and the GIL."""
+    return min(max(2**18 // width, 800 if width < 1024 else 1024), 4096)
 
 
 def even_cuts(n: int, pieces: int) -> list[Range]:
@@ -38,9 +38,10 @@ def leaves(n_rows: int, width: int) -> list[Range]:
 
 def block_sizes(n_rows: int, width: int) -> list[int]:
     """Nearly equal blocks. A stride that is a multiple of 512 bytes would thrash the cache."""
-    if n_rows <= block_rows(width):
+    count = round(n_rows / block_rows(width))
+    if count <= 1:
         return [n_rows] if n_rows else []
-    size = -(-n_rows // -(-n_rows // block_rows(width)) // 16) * 16
+    size = math.ceil(n_rows / count / 16) * 16
     size += 16 * (size % 64 == 0)
     full, rest = divmod(n_rows, size)
     return [size] * full + [rest] * (rest > 0)

@@ -41,6 +41,11 @@ class Lbfgs:
     def trial(self) -> np.ndarray:
         return self.x if self.value is None else self.x + self.length * self.direction
 
+    @property
+    def steepness(self) -> float:
+        """The largest slope at `x`, per natural unit."""
+        return float(np.abs(self.gradient * self.units).max(initial=0))
+
     def restart(self) -> None:
         """Keep the point and the curvature, for a function that has changed a little."""
         self.value, self.stuck = None, False
@@ -85,7 +90,7 @@ class Lbfgs:
         self.moves = self.changes = np.empty((0, 0))
 
     def _aim(self, length: float) -> None:
-        largest = np.abs(self.gradient * self.units).max(initial=0)
+        largest = self.steepness
         if largest < 1e-13:
             self.stuck = True
             return

@@ -18,6 +18,10 @@ from dsgp.objective.collapsed import Reduce
 _FLOAT32_RISK = 3.0
 
 
+#: The kernel and the other sweeps over a block cost about as much as this many more columns.
+_SWEEPS = 80
+
+
 class Feed(Protocol):
     """Sums over rows, for a model with `size` inducing points."""
 
@@ -86,7 +90,7 @@ class SparseProblem:
         return float(np.clip(1e-4 * noise / (parameters.prior_variance or 1.0), 1e-10, 1e-6))
 
     def work(self, n: int, size: int) -> float:
-        return float(n + size) * size**2
+        return float(n + size) * size * (size + _SWEEPS)
 
 
 class VariationalProblem(SparseProblem):
@@ -119,7 +123,7 @@ class VariationalProblem(SparseProblem):
         ).posterior
 
     def work(self, n: int, size: int) -> float:
-        return 3 * super().work(n, max(size, 64))
+        return 3 * super().work(n, size) + 3e4 * n
 
 
 class ExactProblem:

@@ -13,8 +13,6 @@ from dsgp.training.lbfgs import Lbfgs
 from dsgp.training.problem import Problem
 from dsgp.training.stages import Stage
 
-#: Convergence is judged on the mean gain of this many iterations.
-_WINDOW = 10
 #: The last stage ends with at least this many iterations in float64.
 _POLISH = 3
 
@@ -57,8 +55,7 @@ class Run:
         """Why the run should stop in this stage, if it should."""
         if self.optimiser.stuck:
             # No step lowers the objective: either rounding hides the rest, or a wall is in the way.
-            slope = np.abs(self.optimiser.gradient * self.optimiser.units).max(initial=0)
-            flat = self.optimiser.value is not None and slope < 1e-3
+            flat = self.optimiser.value is not None and self.optimiser.steepness < 1e-3
             return "converged" if flat else "no_progress"
         if self.optimiser.value is None and not (stage.last and self.iterations):
             return None
@@ -83,7 +80,7 @@ class Run:
                 gradient = -chained(gradients, slopes) / stage.rows
         except (np.linalg.LinAlgError, ArithmeticError):
             if self.narrow:
-                self._widen()
+                self._widen(stage)
                 return False
         self.evaluations += 1
         moved = optimiser.tell(value, gradient)
@@ -96,11 +93,11 @@ class Run:
                 self.posterior = posterior
         if moved and before is not None:
             self.iterations += 1
-            self.gains = [*self.gains[1 - _WINDOW :], before - value]
+            self.gains = [*self.gains[1 - stage.window :], before - value]
             optimiser.units = self.coordinates.units(parameters)
 
         if self.narrow and (optimiser.stuck or optimiser.trials > 2 or self._nearly_done(stage)):
-            self._widen()
+            self._widen(stage)
         elif moved and not self._nearly_done(stage):
             wanted = problem.jitter(parameters)
             if not 0.1 * self.jitter <= wanted <= 10 * self.jitter:
@@ -109,14 +106,14 @@ class Run:
         return moved
 
     def _level(self, stage: Stage) -> bool:
-        return len(self.gains) >= _WINDOW and sum(self.gains) < _WINDOW * stage.tol
+        return len(self.gains) >= stage.window and sum(self.gains) < stage.window * stage.tol
 
     def _nearly_done(self, stage: Stage) -> bool:
         left = min(stage.iterations - self.iterations, stage.evaluations - self.evaluations - 1)
         return stage.last and (left <= _POLISH or (self.narrow and self._level(stage)))
 
-    def _widen(self) -> None:
-        self.narrow, self.gains = False, self.gains[_POLISH - _WINDOW :]
+    def _widen(self, stage: Stage) -> None:
+        self.narrow, self.gains = False, self.gains[_POLISH - stage.window :]
         self._restart()
 
     def _restart(self) -> None:

@@ -13,7 +13,7 @@ _LAST_ROWS, _FEWEST, _MOST = 30_000_000, 6, 1000
 #: By default minibatches cover the rows this many times, in 300 to 3,000 steps.
 _EPOCHS = 4
 #: Below this much work an evaluation is mostly overhead, and float32 would save nothing.
-_WORTH_NARROWING = 2**25
+_WORTH_NARROWING = 2**26
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,11 @@ class Stage:
     #: The rows in a minibatch, where an iteration is one minibatch and not a pass.
     batch: int | None = None
 
+    @property
+    def window(self) -> int:
+        """Convergence is judged on the mean gain of this many iterations: fewer, if costly."""
+        return 10 if self.work < 2**32 else 4
+
 
 def plan(
     n_rows: int,
@@ -50,11 +55,11 @@ def plan(
 ) -> list[Stage]:
     """The stages for `n_rows` rows, of which the driver holds `n_sample`. `direct` skips to all."""
 
-    def stage(name: str, rows: int, size: int, iterations: int, keep: int, strict: float) -> Stage:
+    def stage(name: str, rows: int, size: int, iterations: int, keep: int, slack: float) -> Stage:
         # A cheap objective is worth climbing to the top. A costly one is left once a further
-        # hundred iterations would change the held-out density by about one percent.
+        # hundred iterations would add 0.003 nats a row, which held-out scores can hardly show.
         cost = work(rows, size)
-        default = min(max(1e-4 * (cost / 2**27) ** 1.5, 1e-8), 1e-4) / strict
+        default = min(max(1e-12 * cost, 1e-8), 3e-5) * slack
         last = name == "all rows"
         evaluations = 2 * iterations + 10
         if last and max_iter is None:
@@ -70,17 +75,17 @@ def plan(
     if not direct:
         rows = n_rows if n_rows <= min(1.5 * race_rows, n_sample) else min(race_rows, n_sample)
         stages += [
-            stage("race", rows, race_size, 10, 3, 0.1),
-            stage("race", rows, race_size, 15, 2, 0.1),
+            stage("race", rows, race_size, 10, 3, 30),
+            stage("race", rows, race_size, 15, 2, 30),
         ]
         if 4 * rows > n_rows / 2 or size > race_size:
-            stages.append(stage("race", rows, race_size, 15, 1, 0.1))
+            stages.append(stage("race", rows, race_size, 15, 1, 30))
         rows = max(rows, 2 * size)
         while rows < n_sample and 4 * rows <= n_rows / 2:
             rows = min(4 * rows, n_sample)
             if stages[-1].keep > 1:
-                stages.append(stage("race", rows, size, 15, 1, 0.1))
-            stages.append(stage("sample", rows, size, 100, 1, 0.5))
+                stages.append(stage("race", rows, size, 15, 1, 30))
+            stages.append(stage("sample", rows, size, 100, 1, 5))
     if batch is None or batch >= n_rows:
         return [*stages, stage("all rows", n_rows, size, _MOST, 1, 1)]
     steps = max_iter or min(max(_EPOCHS * n_rows // batch, 300), 3000)

@@ -77,7 +77,7 @@ def test_unusable_input_is_refused(data, error, words):
 
 
 def test_the_number_of_columns_must_be_the_models():
-    with pytest.raises(ValueError, match="X has 3 features, but the model is expecting 4"):
+    with pytest.raises(ValueError, match="X has 3 features, but dsgp is expecting 4"):
         as_source(X, target=False, schema=Schema.unnamed(4))
 
 
