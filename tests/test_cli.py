@@ -27,10 +27,17 @@ def run(line, code=0):
 def folder(tmp_path, monkeypatch, store):
     monkeypatch.chdir(tmp_path)
     store(X, Y, name="rows.zarr")
-    columns = {"a": X[:, 0], "b": X[:, 1], "t": Y, "up": (Y > 0) * 1, "n": np.round(np.exp(Y))}
+    columns = {
+        "a": X[:, 0],
+        "b": X[:, 1],
+        "t": Y,
+        "up": np.where(Y > 0, "yes", "no"),
+        "n": np.round(np.exp(Y)),
+    }
     pd.DataFrame(columns).to_csv("rows.csv", index=False)
 
 
+@pytest.mark.filterwarnings("ignore:The noise has collapsed")
 def test_fit_predict_evaluate_and_info_equal_the_library():
     options = "--method fitc --kernel matern32 --trend linear --seed 3"
     assert "fitc, 8 inducing points" in run(f"fit rows.zarr -o m.dsgp {QUICK} {options}").stdout
@@ -46,6 +53,13 @@ def test_fit_predict_evaluate_and_info_equal_the_library():
     assert_allclose([out["mean"][:], out["std"][:]], gp.predict(X, return_std=True))
     run("predict m.dsgp rows.zarr -o out.csv --latent")
     assert_allclose(pd.read_csv("out.csv").T, gp.predict(X, return_std=True, include_noise=False))
+
+
+def test_text_labels_survive_convert():
+    run("convert rows.csv labels.zarr --x a,b --y up")
+    run(f"fit labels.zarr --likelihood bernoulli -o m.dsgp {QUICK}")
+    assert np.mean(dsgp.load("m.dsgp").predict(X) == np.where(Y > 0, "yes", "no")) > 0.9
+    assert "text" in run("fit labels.zarr -o number.dsgp", 1).stderr
 
 
 def test_update():

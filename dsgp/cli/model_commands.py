@@ -89,7 +89,7 @@ def fit(
         from dsgp.model.file import check_target
 
         check_target(output, overwrite)
-        source = _training_source(data, Path(output))
+        source = _training_source(data, Path(output), labels=likelihood == "bernoulli")
         gp = NON_GAUSSIAN.get(likelihood, SparseGP)(
             kernel=getattr(kernels, _KERNELS[kernel])(),
             missing=missing or "error",
@@ -113,13 +113,13 @@ def fit(
     say(f"Wrote {output}")
 
 
-def _training_source(data: Any, output: Path) -> Any:
+def _training_source(data: Any, output: Path, labels: bool) -> Any:
     from dsgp.data import as_source
 
     if output.exists() and Path(data.source).exists() and output.samefile(data.source):
         raise click.UsageError(f"{output} is the data: write the model somewhere else")
     try:
-        source = as_source(data, target=True)
+        source = as_source(data, target=True, labels=labels)
     except ValueError as error:
         if "requires y" not in str(error):
             raise

@@ -33,6 +33,21 @@ def array_field(values: Any, role: str) -> Field:
     return MemoryField(values, role)
 
 
+def label_field(values: Any) -> Field | None:
+    """An array or list of words in memory as one text column. None for anything else."""
+    if isinstance(values, list | tuple):
+        values = np.array(values, object)
+    if not (isinstance(values, np.ndarray) and values.dtype.kind in "OUT"):
+        return None
+    levels = sorted({str(word) for word in values.flat if isinstance(word, str)})
+    if not levels or values.shape[1:] not in ((), (1,)):
+        return None
+    codes = {word: code for code, word in enumerate(levels)}
+    field = MemoryField(np.array([codes.get(word, np.nan) for word in values.flat]), "y")
+    field.columns = (Column("y", "text", tuple(levels)),)
+    return field
+
+
 def unmasked(values: Any) -> np.ndarray:
     """As a plain array, with NaN for whatever is masked."""
     if hasattr(values, "filled") and values.dtype.kind in "biuf":

@@ -53,6 +53,8 @@ class FieldSource(Source):
                 None if pick is None else self.gather(blocks, [pick])[:, 0]
                 for pick in (self.y, self.variance)
             )
+            if self.y and y is not None and self.schema.labels:
+                y = recode(y, self.fields[self.y[0]].columns[self.y[1]].levels, self.schema.labels)
             yield Rows(self._inputs(blocks), y, variance)
 
     @staticmethod

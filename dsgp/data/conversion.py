@@ -37,7 +37,7 @@ def convert(
     check_output(target, overwrite)
     opened = open_any(data.source, "X", data.options)
     has_target = data.y is not None or (isinstance(opened, Dataset) and opened.target is not None)
-    source = as_source(data, target=has_target)
+    source = as_source(data, target=has_target, labels=True)
     assert isinstance(source, FieldSource)
     picks: dict[str, Any] = {"X": source.x, "y": [source.y], "y_variance": [source.variance]}
     picks = {name: found for name, found in picks.items() if found != [None]}
@@ -76,8 +76,13 @@ def _create(
             "named": source.schema.named,
             "columns": [asdict(replace(c, name=n)) for c, n in zip(columns, names, strict=True)],
         }
-    elif own := source.schema.target if name == "y" else source.schema.variance:
-        record = {"named": True, "columns": [asdict(Column(own))]}
+    elif name == "y" and source.y and (source.schema.target or source.schema.labels):
+        column = replace(
+            source.fields[source.y[0]].columns[source.y[1]], name=source.schema.target or "y"
+        )
+        record = {"named": True, "columns": [asdict(column)]}
+    elif name == "y_variance" and source.schema.variance:
+        record = {"named": True, "columns": [asdict(Column(source.schema.variance))]}
     tail = (len(picks),) if name == "X" else ()
     dims = ("row", "column")[: 1 + len(tail)]
     return create_array(draft / name, (source.n_rows, *tail), (step, *tail), dims, **record)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dsgp.data.arrays import label_field
 from dsgp.data.assemble import FieldSource
 from dsgp.data.fields import Dataset, Field, Ref
 from dsgp.data.formats import open_any
@@ -16,9 +17,18 @@ from dsgp.data.source import MemorySource, Rows, Source
 
 
 def as_source(
-    X: Any, y: Any = None, y_variance: Any = None, *, target: bool, schema: Schema | None = None
+    X: Any,
+    y: Any = None,
+    y_variance: Any = None,
+    *,
+    target: bool,
+    schema: Schema | None = None,
+    labels: bool = False,
 ) -> Source:
-    """Whatever a user passed, as rows. `schema` is that of the fitted model, if there is one."""
+    """Whatever a user passed, as rows. `schema` is that of the fitted model, if there is one.
+
+    With `labels`, the target may be text.
+    """
     if type(X) is np.ndarray and y_variance is None and not target and _is_ready(X, schema):
         return MemorySource(Rows(X), schema or Schema.unnamed(X.shape[1]))
     if isinstance(X, Source):
@@ -40,31 +50,37 @@ def as_source(
     x_names = _input_names(opened, data.x, schema)
     names = [*x_names, *column_names(y, variance)]
     check_names(opened, names)
+    labels = bool(schema.labels) if schema else labels
     if isinstance(opened, Dataset):
         _require_inputs(x_names, opened.label)
-        known = {name: Column(name) for name in column_names(y, variance)}
+        known = {name: Column(name) for name in column_names(None if labels else y, variance)}
         known |= {column.name: column for column in schema.columns} if schema else {}
         found = dict(zip(names, opened.columns(names, known), strict=True))
     x = opened.refs if isinstance(opened, Field) else [r for name in x_names for r in found[name]]
     _require_inputs(x, opened.label)
 
     def vector(value: Any, role: str) -> Ref:
+        text = labels and role == "y"
         if isinstance(value, str) and value in found:
-            return _vector(found[value], role)
-        array = open_any(_flattened(value, opened), role, options, as_array=True)
+            return _vector(found[value], role, text)
+        words = label_field(value) if text else None
+        array = words or open_any(_flattened(value, opened), role, options, as_array=True)
         if isinstance(array, Field):
-            return _vector(array.refs, role)
+            return _vector(array.refs, role, text)
         names = array.inputs()
-        found_there = array.columns(names, {name: Column(name) for name in names})
-        return _vector([ref for refs in found_there for ref in refs], role)
+        found_there = array.columns(names, {} if text else {name: Column(name) for name in names})
+        return _vector([ref for refs in found_there for ref in refs], role, text)
 
     y_ref = None if y is None else vector(y, "y")
     if variance is not None:
         variance = _constant(variance) if _is_scalar(variance) else vector(variance, "y_variance")
     if schema:
         x = _match(x, schema, opened.label)
+        if labels and y_ref and y_ref.column.kind != "text":
+            raise ValueError(f"y must be the labels {listing(schema.labels)}, but it holds numbers")
     else:
         schema = replace(_schema(x), target=_name(y_ref), variance=_name(variance))
+        schema = replace(schema, labels=tuple(sorted(y_ref.column.levels)) if y_ref else ())
         by_default = data.x is None and getattr(opened, "positional", True)
         if not by_default and x_names != [column.name for column in schema.columns]:
             schema = replace(schema, arrays=tuple(x_names))
@@ -172,11 +188,11 @@ def _single(y: Any) -> Any:
     return y
 
 
-def _vector(refs: Sequence[Ref], role: str) -> Ref:
+def _vector(refs: Sequence[Ref], role: str, text: bool) -> Ref:
     if len(refs) != 1:
         what = f"{role} has {len(refs)} columns"
         raise _several_targets(what) if role == "y" else ValueError(f"{what}, but must have one")
-    if refs[0].column.kind != "number":
+    if refs[0].column.kind not in (("number", "text") if text else ("number",)):
         held = KIND_WORDS[refs[0].column.kind]
         raise ValueError(f"{role} must be numbers, but {refs[0].field.label} holds {held}")
     return refs[0]

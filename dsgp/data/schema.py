@@ -42,6 +42,8 @@ class Schema:
     variance: str | None = None
     #: The names that the inputs were picked by, where some stand for several columns.
     arrays: tuple[str, ...] = ()
+    #: The levels of a target that is text. `Rows.y` then holds positions among them.
+    labels: tuple[str, ...] = ()
 
     @classmethod
     def unnamed(cls, n_columns: int) -> Self:
@@ -67,5 +69,5 @@ class Schema:
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:
         columns = tuple(map(Column.from_json, record["columns"]))
-        arrays = tuple(record.get("arrays", ()))
-        return cls(columns, record["named"], record["target"], record["variance"], arrays)
+        arrays, labels = tuple(record["arrays"]), tuple(record["labels"])
+        return cls(columns, record["named"], record["target"], record["variance"], arrays, labels)

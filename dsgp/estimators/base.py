@@ -66,7 +66,9 @@ class Estimator(BaseEstimator):
         with Progress("fit", settings.verbose) as progress:
             kept = None if checkpoint is None else Checkpoint(checkpoint)
             controls = Controls(settings.max_time, kept, callback, partial(_show, progress))
-            source = as_source(X, y, y_variance, target=True)
+            source = as_source(
+                X, y, y_variance, target=True, labels=settings.likelihood == "bernoulli"
+            )
             self._adopt(fit(source, settings, controls, client, previous))
         self._report_dropped(self.n_dropped_, self.n_rows_)
         learned = self.history_ and "noise" not in settings.held

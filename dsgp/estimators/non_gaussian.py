@@ -60,25 +60,10 @@ class SparseGPClassifier(ClassifierMixin, _NonGaussian):
     """Two classes, with the probability Phi(f(x)) for the second (Hensman et al. 2015).
 
     The arguments are those of `SparseGP` with `method="svgp"`, less the noise and the linear
-    trend. Labels on disk are numbers or booleans; in memory they may also be strings.
+    trend. Labels are numbers, booleans or text; booleans come back as 0 and 1.
     """
 
     _likelihood = "bernoulli"
-
-    def fit(self, X: Any, y: Any = None, **options: Any) -> Self:
-        """As `SparseGP.fit`."""
-        given = _in_memory(y)
-        labels = None
-        if given is not None and given.dtype.kind in "OUS":
-            names, counts = np.unique(given[~_blank(given)], return_counts=True)
-            labels = np.sort(names[np.argsort(-counts, kind="stable")[:2]])
-            y = _coded(given, labels)
-        super().fit(X, y, **options)
-        if labels is None:
-            labels = np.array(self._bernoulli.classes)
-            whole = int if not (labels % 1).any() else float
-            labels = labels.astype(whole if given is None else given.dtype)
-        return self._adopt(replace(self._model, labels=np.array(labels.tolist())))
 
     def decision_function(self, X: Any, *, client: Any = None) -> Any:
         """z, such that the second class has the probability Phi(z)."""
@@ -115,16 +100,9 @@ class SparseGPClassifier(ClassifierMixin, _NonGaussian):
         return self._bernoulli.margin(latent[:, 0], latent[:, 1])
 
     def _adopt(self, model: Model) -> Self:
-        if model.labels is not None:
-            self.classes_ = model.labels.copy()
-        return super()._adopt(model)
-
-    def _targets(self, X: Any, y: Any, y_variance: Any, client: Any) -> Passes:
-        given, labels = _in_memory(y), self._model.labels
-        if given is not None and labels is not None and given.dtype.kind in "OUS":
-            y = _coded(given, labels)
-            y = np.where(np.isnan(y), y, np.take(self._bernoulli.classes, y == 1))
-        return super()._targets(X, y, y_variance, client)
+        super()._adopt(model)
+        self.classes_ = np.array(self._bernoulli.labels)
+        return self
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -162,27 +140,3 @@ class SparseGPPoissonRegressor(RegressorMixin, _NonGaussian):
 NON_GAUSSIAN: dict[str, type[Estimator]] = {
     kind._likelihood: kind for kind in (SparseGPClassifier, SparseGPPoissonRegressor)
 }
-
-
-def _in_memory(y: Any) -> np.ndarray | None:
-    """Labels as an array, unless they are a name, on disk or in Dask."""
-    listed = isinstance(y, np.ndarray | list | tuple) or hasattr(y, "to_numpy")
-    return np.asarray(y) if listed and not hasattr(y, "compute") else None
-
-
-def _blank(labels: np.ndarray) -> np.ndarray:
-    named = np.vectorize(lambda v: isinstance(v, str | bytes | int | float) and v == v, "?")
-    return ~named(labels.astype(object))
-
-
-def _coded(given: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """0 and 1 for the two labels, and NaN for a blank."""
-    codes, blank = np.full(given.shape, np.nan), _blank(given)
-    for code, label in enumerate(labels):
-        codes[~blank] = np.where(given[~blank] == label, code, codes[~blank])
-    for row in np.flatnonzero(np.isnan(codes) & ~blank)[:1]:
-        raise ValueError(
-            f"y, row {row}: {str(given.flat[row])!r} is neither class, "
-            f"{' or '.join(map(repr, labels.tolist()))}. Only binary classification is supported."
-        )
-    return codes

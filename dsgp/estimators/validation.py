@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 
 from dsgp.data import Data, Source, as_source
 from dsgp.data.windows import Selection, Window, narrowed
@@ -59,7 +59,7 @@ def walk_forward(
     if not isinstance(estimator, Estimator):
         raise TypeError(f"walk_forward needs a dsgp estimator, not a {type(estimator).__name__}")
     at_least("n_splits", n_splits, Integral, 1)
-    source = as_source(data, target=True)
+    source = as_source(data, target=True, labels=is_classifier(estimator))
     times = _time_column(data, source, time)
     passes = partial(Passes, width=_WIDTH, client=client, drop=check_missing(estimator.missing))
     over_times = partial(passes(times).reduce, products=0)

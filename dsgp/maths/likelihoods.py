@@ -103,9 +103,13 @@ class Bernoulli(Likelihood):
     name: ClassVar[str] = "bernoulli"
     offset: float
     classes: tuple[float, float]
+    #: For a target that is text, the word for each number that the rows may hold.
+    words: tuple[str, ...]
 
     @classmethod
-    def of(cls, sample: np.ndarray, targets: Moments, centred: bool) -> Self:
+    def of(
+        cls, sample: np.ndarray, targets: Moments, centred: bool, words: tuple[str, ...]
+    ) -> Self:
         """The classes are the two commonest labels, so that a stray third is the one refused."""
         values, counts = np.unique(sample, return_counts=True)
         if (values % 1).any() and len(values) > 2 and np.mean(sample % 1 != 0) > 0.05:
@@ -118,13 +122,24 @@ class Bernoulli(Likelihood):
         common = values[np.argsort(-counts, kind="stable")[:2]]
         low, high = sorted(common) if len(common) == 2 else (targets.low[-1], targets.high[-1])
         share = np.clip((targets.mean[-1] - low) / (high - low), 1e-12, 1 - 1e-12)
-        return cls(float(special.ndtri(share)) if centred else 0.0, (float(low), float(high)))
+        return cls(
+            float(special.ndtri(share)) if centred else 0.0, (float(low), float(high)), words
+        )
 
     def encoded(self, y: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-        low, high = self.classes
-        problem = f"is neither class, {low:g} or {high:g}. Only binary classification is supported."
-        _refuse((y != low) & (y != high), y, numbers, problem)
-        return (y == high).astype(float)
+        for i in np.flatnonzero(~np.isin(y, self.classes))[:1]:
+            raise ValueError(
+                f"y, row {numbers[i]}: {self._label(y[i])!r} is neither class, "
+                f"{' or '.join(map(repr, self.labels))}. Only binary classification is supported."
+            )
+        return (y == self.classes[1]).astype(float)
+
+    @property
+    def labels(self) -> list[Any]:
+        return [self._label(value) for value in self.classes]
+
+    def _label(self, value: float) -> Any:
+        return self.words[int(value)] if self.words else float(value) if value % 1 else int(value)
 
     def expected(self, y: np.ndarray, mean: Any, variance: Any, s: Any) -> Expectation:
         sign, std = 2 * y - 1, np.sqrt(variance + 1e-10)

@@ -1,10 +1,12 @@
-"""Small sums over blocks, by which rows are sorted into windows of time."""
+"""Small sums over blocks that identify, sample and count rows."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
@@ -13,6 +15,31 @@ class Distinct:
 
     def __add__(self, other: "Distinct") -> "Distinct":
         return Distinct(np.union1d(self.values, other.values))
+
+
+def lots(numbers: np.ndarray, seed: int) -> np.ndarray:
+    """A uniform number in [0, 1) for each row number."""
+    key = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    return (_mixed(numbers.astype(np.uint64) * _GOLDEN + key) >> np.uint64(11)) * 2.0**-53
+
+
+def checksum(blocks: Iterable[Any]) -> int:
+    """Modulo 2^64, this is the same for the same rows on any machine, however they are cut up."""
+    total = 0
+    for block in blocks:
+        bits = np.column_stack([values for values in block.rows if values is not None])
+        bits = bits.view(np.uint64)
+        weights = _mixed(np.arange(1, bits.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
+        rows = (bits ^ (bits >> np.uint64(32))) @ weights
+        total += int(_mixed(rows + block.row.astype(np.uint64) * _GOLDEN).sum())
+    return total
+
+
+def _mixed(bits: np.ndarray) -> np.ndarray:
+    """SplitMix64's mixing function."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return bits ^ (bits >> np.uint64(31))
 
 
 def distinct_values(blocks: Iterable[Any]) -> Distinct:

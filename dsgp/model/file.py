@@ -49,7 +49,6 @@ def to_record(model: Model) -> dict[str, Any]:
         "likelihood": vars(model.likelihood),
         "posterior": posterior.to_record(),
         "report": vars(model.report),
-        "labels": model.labels,
     }
 
 
@@ -65,5 +64,4 @@ def _from_record(record: dict[str, Any]) -> Model:
         LIKELIHOODS[settings.likelihood](**record["likelihood"]),
         posterior,
         Report(**record["report"]),
-        record["labels"],
     )

@@ -9,7 +9,7 @@ import numpy as np
 from dsgp import blas, memory
 from dsgp.data import Rows, Schema, Source
 from dsgp.kernels import Hint, Kernel, SquaredExponential
-from dsgp.maths.likelihoods import LIKELIHOODS, Gaussian, Likelihood
+from dsgp.maths.likelihoods import Bernoulli, Gaussian, Likelihood, Poisson
 from dsgp.maths.methods import method_named
 from dsgp.maths.trend import Moments, Trend
 from dsgp.model.diagnosis import diagnose
@@ -47,11 +47,10 @@ def fit(
     if start.noise_variance == 0 and found.least_variance == 0:
         raise ValueError("noise_variance is 0, so every row's y_variance must be above 0")
     if checkpoint:
-        values = digest([vars(found.moments), found.sample, found.least_variance])
-        checkpoint.claim("other data", {"values": values})
+        checkpoint.claim("other data", {"values": found.checksum})
 
     with blas.one_thread:
-        likelihood, trend = _prior_mean(settings, kernel, found)
+        likelihood, trend = _prior_mean(settings, kernel, found, schema)
         feed = Feed(reader, found, trend, likelihood, seed)
         problem = _problem(settings, likelihood, feed, found)
         sample, hint = _hinted(schema, likelihood, trend, feed.sample, found.moments)
@@ -111,12 +110,20 @@ def _checked_size(start: Settings, kernel: Kernel, source: Source, n_rows: int) 
     return size
 
 
-def _prior_mean(settings: Settings, kernel: Kernel, found: Survey) -> tuple[Likelihood, Trend]:
+def _prior_mean(
+    settings: Settings, kernel: Kernel, found: Survey, schema: Schema
+) -> tuple[Likelihood, Trend]:
     """A likelihood that is not Gaussian holds the constant trend itself, on the latent scale."""
     shift, centred = kernel.shift_invariant, settings.trend == "constant"
     if settings.likelihood == "gaussian":
         return Gaussian(), Trend.fit(settings.trend, found.moments, shift=shift)
-    likelihood = LIKELIHOODS[settings.likelihood].of(found.sample.y, found.moments, centred)
+    sample = found.sample.y
+    assert sample is not None
+    likelihood: Likelihood = (
+        Bernoulli.of(sample, found.moments, centred, schema.labels)
+        if settings.likelihood == "bernoulli"
+        else Poisson.of(sample, found.moments, centred)
+    )
     return likelihood, Trend.fit("zero", found.moments, shift=shift)
 
 

@@ -46,8 +46,6 @@ class Model:
     #: Of the target less the trend, given the inputs less the trend's origin.
     posterior: Posterior
     report: Report
-    #: A classifier's two labels, as the user gave them.
-    labels: np.ndarray | None = None
 
     @cached_property
     def outputs(self) -> Outputs:

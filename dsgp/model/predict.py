@@ -14,6 +14,7 @@ from dsgp.maths.exact import ExactPosterior
 from dsgp.maths.outputs import draw
 from dsgp.maths.posterior import Posterior, SparsePosterior
 from dsgp.maths.sums import noise_of
+from dsgp.maths.tallies import checksum
 from dsgp.model import file
 from dsgp.model.fitted import Model
 from dsgp.model.settings import digest
@@ -71,7 +72,8 @@ def write(
 ) -> None:
     """Write the mean and std to a zarr group. `show` is told the share that is done."""
     source = passes.source
-    identity = [file.to_record(model) | {"report": None}, noisy, passes.fingerprint()]
+    rows = passes.reduce(checksum, products=0) % 2**64  # which also finds a bad row early
+    identity = [file.to_record(model) | {"report": None}, noisy, rows]
     output = ZarrOutput(store, source, COLUMNS, token=digest(identity), overwrite=overwrite)
     left = sum(stop - start for start, stop in output.pending)
     job = _predictor(model, noisy)

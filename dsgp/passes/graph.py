@@ -10,7 +10,7 @@ import numpy as np
 from dsgp import disk
 from dsgp.data.source import Range, Source
 from dsgp.passes import cluster, layout
-from dsgp.passes.tasks import Block, Work, checksum, combine, map_rows, sum_leaves
+from dsgp.passes.tasks import Block, Work, combine, map_rows, sum_leaves
 
 #: How many results one task adds up. Above this width they are large, and are added in pairs.
 _FAN_IN, _WIDE = 8, 512
@@ -97,10 +97,6 @@ class Passes:
         graph, keys = _graph(graph, map_rows, self._work(job), parts, arguments)
         chunks = tuple(stop - start for start, stop in ranges), (n_outputs,)
         return dask.array.Array(graph, keys[0][0], chunks, meta=np.empty((0, 0)))
-
-    def fingerprint(self) -> list[int]:
-        """A checksum of each leaf. Taking it checks every row."""
-        return self.reduce(checksum, products=0)
 
     def _seconds(self, products: float) -> float:
         """A rough time on one core."""

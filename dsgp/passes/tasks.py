@@ -1,6 +1,5 @@
 """What a worker runs: read rows, cut them into blocks, check them, and hand them to a job."""
 
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -77,14 +76,6 @@ def map_rows(work: Work, part: Part, start: int, stop: int, n_outputs: int) -> n
     return result
 
 
-def checksum(blocks: Iterable[Block]) -> list[int]:
-    total = 0
-    for block in blocks:
-        for values in block:
-            total = total if values is None else zlib.crc32(values.tobytes(), total)
-    return [total]
-
-
 def _recut(batches: Iterable[Rows], sizes: Sequence[int]) -> Iterator[Rows]:
     """The same rows in batches of the given sizes."""
     stream, used = iter(batches), 0
@@ -120,14 +111,14 @@ def _checked(rows: Rows, start: int, source: Source, drop: bool) -> Block:
     i, column = (int(k) for k in np.argwhere(~fine)[0])
     if column < x.shape[1]:
         place, value = source.locate("x", start + i, column), x[i, column]
+        is_text = source.schema.input_columns[column].kind == "text"
     elif y is not None and not np.isfinite(y[i]):
-        place, value = source.locate("y", start + i), y[i]
+        place, value, is_text = source.locate("y", start + i), y[i], bool(source.schema.labels)
     else:
         assert variance is not None
-        place, value = source.locate("variance", start + i), variance[i]
+        place, value, is_text = source.locate("variance", start + i), variance[i], False
     what = "is infinity" if np.isinf(value) else "is missing (NaN)"
-    if column < x.shape[1] and source.schema.input_columns[column].kind == "text":
-        what = "is blank, or a level that training did not see"
+    what = "is blank, or a level that training did not see" if is_text else what
     raise ValueError(
         f'{place}: the value {what}. Mend the data, or pass missing="drop" (--missing drop) '
         "to leave such rows out"

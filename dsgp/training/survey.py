@@ -9,6 +9,7 @@ import numpy as np
 
 from dsgp.data.source import Rows
 from dsgp.maths.sums import Sums, add_into
+from dsgp.maths.tallies import checksum, lots
 from dsgp.maths.trend import Moments
 from dsgp.objective.collapsed import Reduce
 
@@ -21,6 +22,7 @@ class Survey:
     #: Where each row of the sample is in the source.
     numbers: np.ndarray
     least_variance: float
+    checksum: int
 
     @property
     def complete(self) -> bool:
@@ -52,9 +54,13 @@ def survey(reduce: Reduce, n_rows: int, size: int, seed: int) -> Survey:
     if n_rows > size and (usable <= size or usable < n_rows / 2):
         sums = reduce(partial(_survey, seed, size / usable), products=0)
     numbers = np.concatenate(sums["numbers"])
-    order = np.argsort(_lot(numbers, seed))
+    order = np.argsort(lots(numbers, seed))
     return Survey(
-        sums["moments"], Rows.join(sums["rows"]).take(order), numbers[order], sums["least"].value
+        sums["moments"],
+        Rows.join(sums["rows"]).take(order),
+        numbers[order],
+        sums["least"].value,
+        sums["checksum"] % 2**64,
     )
 
 
@@ -69,9 +75,10 @@ class _Least:
 def _survey(seed: int, share: float, blocks: Iterable[Any]) -> Sums:
     sums: Sums = {}
     for block in blocks:
-        drawn = _lot(block.row, seed) < share
+        drawn = lots(block.row, seed) < share
         terms = {
             "moments": Moments.of(block.x, block.y),
+            "checksum": checksum([block]),
             "rows": [block.rows.take(drawn)],
             "numbers": [block.row[drawn]],
             "least": _Least(0.0 if block.variance is None else float(block.variance.min())),
@@ -80,12 +87,3 @@ def _survey(seed: int, share: float, blocks: Iterable[Any]) -> Sums:
     if sums:
         sums["rows"], sums["numbers"] = [Rows.join(sums["rows"])], [np.concatenate(sums["numbers"])]
     return sums
-
-
-def _lot(numbers: np.ndarray, seed: int) -> np.ndarray:
-    """A uniform number in [0, 1) for each row number, by SplitMix64's mixing function."""
-    key = np.random.SeedSequence(seed).generate_state(1, np.uint64)
-    bits = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + key
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return (bits >> np.uint64(11)) * 2.0**-53

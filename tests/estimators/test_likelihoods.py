@@ -67,7 +67,7 @@ def test_the_classifier_recovers_the_probabilities(batch_size):
     p = gp.predict_proba(X)
     assert np.abs(p[:, 1] - stats.norm.cdf(2 * F)).mean() < 0.04
     assert_allclose(p.sum(axis=1), 1)
-    assert_array_equal(gp.predict(X), p[:, 1] > 0.5, strict=True)
+    assert_array_equal(gp.predict(X), p[:, 1] > 0.5)
     loss = metrics.log_loss(LABELS, p)
     assert gp.evaluate(X, LABELS) == pytest.approx(
         {

@@ -72,7 +72,7 @@ def test_files_and_dask_frames_on_workers(frame, client, tmp_path):
 
 def test_a_bad_row_is_named_by_its_place_in_the_whole(frame):
     frame.loc[8765, "y"] = np.nan
-    with pytest.raises(ValueError, match="row 8,?765"):
+    with pytest.raises(ValueError, match=r"row 8,?765"):
         walk(frame)
 
 
