@@ -15,9 +15,17 @@ from dsgp.maths.trend import Moments
 
 _Z95 = 1.959963984540054
 _LOG_ROOT_2PI = np.log(2 * np.pi) / 2
-#: Gauss-Hermite quadrature over a standard normal, with the nodes as a column.
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
-_NODES, _WEIGHTS = _NODES[:, None], _WEIGHTS / _WEIGHTS.sum()
+
+
+def _quadrature(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss-Hermite nodes over a standard normal, as a column, and their weights."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(count)
+    return nodes[:, None], weights / weights.sum()
+
+
+_NODES, _WEIGHTS = _quadrature(24)
+#: Enough for log Phi to about 1e-11, where the standard deviation is below 0.4.
+_FEW = _quadrature(8)
 
 
 class Expectation(NamedTuple):
@@ -143,12 +151,13 @@ class Bernoulli(Likelihood):
 
     def expected(self, y: np.ndarray, mean: Any, variance: Any, s: Any) -> Expectation:
         sign, std = 2 * y - 1, np.sqrt(variance + 1e-10)
-        t = sign * (mean + self.offset) + std * _NODES
+        nodes, weights = _FEW if np.max(std) < 0.4 else (_NODES, _WEIGHTS)
+        t = sign * (mean + self.offset) + std * nodes
         log_p = special.log_ndtr(t)
         slope = np.exp(-t * t / 2 - _LOG_ROOT_2PI - log_p)
         # These are the derivatives of the quadrature itself, so they match it however wide it is.
-        w = np.maximum(-(_WEIGHTS * _NODES[:, 0]) @ slope / std, 0)
-        return Expectation(_WEIGHTS @ log_p, sign * (_WEIGHTS @ slope), w)
+        w = np.maximum(-(weights * nodes[:, 0]) @ slope / std, 0)
+        return Expectation(weights @ log_p, sign * (weights @ slope), w)
 
     def rough(self, y: np.ndarray) -> np.ndarray:
         return 2.0 * (y - special.ndtr(self.offset))

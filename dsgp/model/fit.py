@@ -187,16 +187,19 @@ def _trained(
     n_sample = len(starts.sample.x)
     placed = isinstance(starts.inducing, np.ndarray) or "inducing" in starts.fixed
     race_size = size if placed else min(size, stages.RACE_SIZE)
+    batch = _batch(settings, size, problem.n_rows)
+    # Where an evaluation takes several passes, minibatches soon beat a larger sample.
+    largest = max(8 * batch, 4096) if batch and problem.iterative else n_sample
     plan = stages.plan(
         problem.n_rows,
-        n_sample,
+        min(n_sample, largest),
         size,
         problem.work,
         race_rows=512 if settings.method == "exact" else max(2048, 8 * race_size),
         race_size=race_size,
         # A start that is given whole may be an optimum, which a sample would only spoil.
         direct=warm or (placed and n_sample == problem.n_rows and not starts.open),
-        batch=_batch(settings, size, problem.n_rows),
+        batch=batch,
         max_iter=settings.max_iter,
         tol=settings.tol,
     )

@@ -13,6 +13,7 @@ from dsgp.maths.posterior import Posterior
 from dsgp.maths.prior import Parameters
 from dsgp.objective import collapsed, variational
 from dsgp.objective.collapsed import Reduce
+from dsgp.training.stages import Stage
 
 #: Past this rounding risk, float32 gradients near an optimum are more than about a tenth wrong.
 _FLOAT32_RISK = 3.0
@@ -41,7 +42,7 @@ class Problem(Protocol):
     iterative: bool
 
     def differentiate(
-        self, n: int, parameters: Parameters, dtype: Any, near: Posterior | None
+        self, stage: Stage, parameters: Parameters, dtype: Any, near: Posterior | None
     ) -> tuple[Posterior, Values]:
         """Raises LinAlgError or FloatingPointError if it cannot be done in this precision."""
 
@@ -67,12 +68,12 @@ class SparseProblem:
         self._jitter, self._least_noise = jitter, least_noise
 
     def differentiate(
-        self, n: int, parameters: Parameters, dtype: Any, near: Posterior | None
+        self, stage: Stage, parameters: Parameters, dtype: Any, near: Posterior | None
     ) -> tuple[Posterior, Values]:
         narrow = dtype != np.float64
         if narrow and not 1e-16 < parameters.prior_variance < 1e16:
             raise FloatingPointError("the variance is outside float32's comfortable range")
-        reduce = self.feed.over(n, len(parameters.inducing))
+        reduce = self.feed.over(stage.rows, len(parameters.inducing))
         posterior, gradients = collapsed.differentiate(reduce, self.method, parameters, dtype)
         if narrow and not collapsed.rounding_risk(posterior, dtype) < _FLOAT32_RISK:
             raise FloatingPointError("K_mm is too ill-conditioned for float32")
@@ -105,19 +106,20 @@ class VariationalProblem(SparseProblem):
         self.likelihood = likelihood
 
     def differentiate(
-        self, n: int, parameters: Parameters, dtype: Any, near: Posterior | None
+        self, stage: Stage, parameters: Parameters, dtype: Any, near: Posterior | None
     ) -> tuple[Posterior, Values]:
         if dtype != np.float64:
             raise FloatingPointError("natural gradients are float64 only")
-        reduce = self.feed.over(n, len(parameters.inducing))
+        reduce = self.feed.over(stage.rows, len(parameters.inducing))
+        tolerance = min(max(stage.tol / 20, 1e-11), 1e-4)
         found = variational.maximise(
-            reduce, self.likelihood, parameters, near, gradient=True, tolerance=1e-7, passes=12
+            reduce, self.likelihood, parameters, near, gradient=True, tolerance=tolerance, passes=12
         )
         return found.posterior, found.gradients
 
     def condition(self, parameters: Parameters, near: Posterior | None) -> Posterior:
         reduce = self.feed.over(self.n_rows, len(parameters.inducing))
-        tolerance = max(1e-9 / self.n_rows, min(1e-13 * self.n_rows, 1e-7))
+        tolerance = min(1e-16 * self.n_rows**2, 1e-6) + 1e-12
         return variational.maximise(
             reduce, self.likelihood, parameters, near, gradient=False, tolerance=tolerance
         ).posterior
@@ -133,11 +135,11 @@ class ExactProblem:
         self.shuffled, self.rows, self.n_rows = shuffled, in_order or shuffled, len(shuffled.x)
 
     def differentiate(
-        self, n: int, parameters: Parameters, dtype: Any, near: Posterior | None
+        self, stage: Stage, parameters: Parameters, dtype: Any, near: Posterior | None
     ) -> tuple[Posterior, Values]:
         if dtype != np.float64:
             raise FloatingPointError("the exact GP is float64 only")
-        rows = self.rows if n == self.n_rows else self.shuffled.take(slice(n))
+        rows = self.rows if stage.rows == self.n_rows else self.shuffled.take(slice(stage.rows))
         posterior = ExactPosterior(parameters, *rows)
         return posterior, posterior.gradients()
 

@@ -73,9 +73,7 @@ class Run:
             with np.errstate(all="ignore"):
                 parameters, slopes = self.coordinates.parameters(optimiser.trial, self.jitter)
                 dtype = np.float32 if self.narrow else np.float64
-                posterior, gradients = problem.differentiate(
-                    stage.rows, parameters, dtype, self.near
-                )
+                posterior, gradients = problem.differentiate(stage, parameters, dtype, self.near)
                 value = -posterior.objective / stage.rows
                 gradient = -chained(gradients, slopes) / stage.rows
         except (np.linalg.LinAlgError, ArithmeticError):

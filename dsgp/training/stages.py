@@ -4,7 +4,7 @@ The plan follows from the problem's shape alone, so that a fit can be repeated b
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 #: The race uses at most this many inducing points.
 RACE_SIZE = 256
@@ -86,6 +86,7 @@ def plan(
             if stages[-1].keep > 1:
                 stages.append(stage("race", rows, size, 15, 1, 30))
             stages.append(stage("sample", rows, size, 100, 1, 5))
+        stages[-1] = replace(stages[-1], keep=1)
     if batch is None or batch >= n_rows:
         return [*stages, stage("all rows", n_rows, size, _MOST, 1, 1)]
     steps = max_iter or min(max(_EPOCHS * n_rows // batch, 300), 3000)
