@@ -1,0 +1,88 @@
+"""What the scale benchmarks share: generated stores, a small cluster, and meters."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import zarr
+from distributed import Client, LocalCluster
+from zarr.codecs import BloscCodec, Crc32cCodec
+
+from dsgp.passes import Passes
+
+N_INPUTS, NOISE, _CHUNK = 8, 0.1, 100_000
+
+
+def rows(n: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """A smooth function in which the eight inputs matter less and less, plus noise."""
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(-1, 1, (n, N_INPUTS))
+    y = np.sin(3 * x[:, 0] + x[:, 1]) + x[:, 1] * x[:, 2] + x[:, 3:] ** 2 @ 0.5 ** np.arange(1, 6)
+    return x, y + NOISE * rng.normal(size=n)
+
+
+def store(folder: Path, n: int) -> str:
+    """The path of a store of n rows, compressed and checksummed. It is written only once."""
+    path = folder / f"{n}.zarr"
+    if not path.exists():
+        draft = path.with_suffix(".draft")
+        group = zarr.open_group(draft, mode="a")
+        options = {"dtype": "float64", "compressors": [BloscCodec(cname="lz4"), Crc32cCodec()]}
+        x = group.require_array("X", shape=(n, N_INPUTS), chunks=(_CHUNK, N_INPUTS), **options)
+        y = group.require_array("y", shape=(n,), chunks=(_CHUNK,), **options)
+        for start in range(0, n, _CHUNK):
+            if not (draft / f"y/c/{start // _CHUNK}").exists():  # else left by an earlier call
+                span = slice(start, start + _CHUNK)
+                x[span], y[span] = rows(min(_CHUNK, n - start), seed=start + 1)
+        draft.rename(path)
+    return str(path)
+
+
+@contextmanager
+def two_workers(memory_limit: str) -> Iterator[Client]:
+    """Two worker processes of one thread, with Dask's default settings."""
+    with (
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            memory_limit=memory_limit,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def peak_mib(pid: int | str = "self") -> float:
+    """The most memory that a process has had resident. Linux only."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
+@contextmanager
+def timed_passes(n_rows: int) -> Iterator[dict[str, list[float]]]:
+    """Collects the seconds of each sum over n_rows rows, by its job's name, in order."""
+    found: dict[str, list[float]] = defaultdict(list)
+    reduce = Passes.reduce
+
+    def timed(passes: Passes, job: Any, **options: Any) -> Any:
+        began = time.perf_counter()
+        result = reduce(passes, job, **options)
+        if passes.n_rows == n_rows:
+            found[getattr(job, "func", job).__name__].append(time.perf_counter() - began)
+        return result
+
+    with mock.patch.object(Passes, "reduce", timed):
+        yield found
+
+
+def print_table(header: Sequence[str], *lines: Sequence[str]) -> None:
+    for line in (header, ["---"] * len(header), *lines):
+        print("|", " | ".join(line), "|")
+    print(flush=True)
