@@ -24,7 +24,7 @@ def _quadrature(count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 _NODES, _WEIGHTS = _quadrature(24)
-#: Enough for log Phi to about 1e-11, where the standard deviation is below 0.4.
+#: Enough for log Phi to 1e-10, where the standard deviation is below 0.4.
 _FEW = _quadrature(8)
 
 

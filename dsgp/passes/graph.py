@@ -170,15 +170,22 @@ def _graph(
 def _tree(
     graph: dict[Any, Any], combiner: Callable[..., Any], keys: list[Any], fan_in: int
 ) -> list[Any]:
-    """Add levels of combining tasks to the graph, until few results are left for the driver."""
+    """Add combining tasks to the graph, so that few results are left for the driver.
+
+    The keys are halved as the leaves are, so the upper tasks end with one sum each and not many.
+    """
     from dask.task_spec import Task, TaskRef
 
-    while len(keys) > fan_in:
-        name, below = f"dsgp-add-{uuid.uuid4().hex}", keys
-        keys = [(name, i) for i in range(0, len(below), fan_in)]
-        for key in keys:
-            graph[key] = Task(key, combiner, *map(TaskRef, below[key[1] : key[1] + fan_in]))
-    return keys
+    if len(keys) <= fan_in:
+        return keys
+    pieces, results = min(2 ** ((len(keys) - 1) // fan_in).bit_length(), fan_in), []
+    for first, last in layout.even_cuts(len(keys), pieces):
+        below = _tree(graph, combiner, keys[first:last], fan_in)
+        if len(below) > 1:
+            key = (f"dsgp-add-{keys[0][0][-32:]}", len(graph))  # with the pass's own token
+            graph[key], below = Task(key, combiner, *map(TaskRef, below)), [key]
+        results += below
+    return results
 
 
 def _waves(ranges: Sequence[Range], runner: cluster.Runner) -> Iterator[Sequence[Range]]:

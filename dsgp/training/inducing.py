@@ -8,6 +8,7 @@ import numpy as np
 from dsgp.blas import Workspace
 from dsgp.data.source import Rows
 from dsgp.kernels.base import Kernel
+from dsgp.maths.prior import dots
 
 #: Smola and Bartlett's count: the best of 59 is among the best 5%, 95 times in 100.
 _CANDIDATES = 59
@@ -46,8 +47,19 @@ def _kmeans(rows: Rows, count: int, kernel: Kernel, noise: float) -> np.ndarray:
     points = (x - centre) * scale
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "One of the clusters is empty")  # it keeps its place
-        centres, _ = kmeans2(points, points[distinct(x, count)], iter=8, minit="matrix")
+        centres, _ = kmeans2(points, _spread_out(points, count), iter=6, minit="matrix")
     return centre + centres / scale
+
+
+def _spread_out(points: np.ndarray, count: int) -> np.ndarray:
+    """k-means++ seeds. In few dimensions, random ones leave gaps that no later step closes."""
+    columns, picked = np.ascontiguousarray(points.T), [0]
+    nearest = np.full(len(points), np.inf)
+    for share in np.random.default_rng(0).random(count - 1):  # the rows' order holds the seed
+        gaps = columns - columns[:, picked[-1:]]
+        total = np.minimum(nearest, dots(gaps, gaps), out=nearest).cumsum()
+        picked.append(int(np.searchsorted(total, share * total[-1])))
+    return points[picked]
 
 
 class _Greedy:

@@ -77,7 +77,10 @@ class Trainer:
         if posterior is None:
             self.controls.show(Status("last pass", last.rows, fraction=1.0))
             posterior = conditioned(self.problem, self._sized(run.parameters, last), run.near)
-        return Result(posterior, reason, run.iterations, self.history)
+        # A line search that finds the run at its top already is an iteration too.
+        return Result(
+            posterior, reason, max(run.iterations, int(run.optimiser.stuck)), self.history
+        )
 
     def _begin(self) -> None:
         checkpoint, first = self.controls.checkpoint, self.stages[0]
