@@ -1,0 +1,217 @@
+"""The fitted function, over one input or two."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from dsgp.data import MemorySource, Rows
+from dsgp.maths.likelihoods import Bernoulli
+from dsgp.model.fitted import Model
+from dsgp.model.settings import at_least
+from dsgp.passes import Passes
+from dsgp.plot.canvas import PLAIN, axes, label, legend_below, placed
+from dsgp.plot.slices import Slice, encoded, named
+from dsgp.training.survey import survey
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from dsgp.estimators.base import Estimator
+
+#: How many points lie along each axis, for one axis and for two.
+_STEPS = {1: 2000, 2: 120}
+_Z95 = ndtri(0.975)
+
+
+def fit(
+    gp: "Estimator",
+    X: Any = None,
+    y: Any = None,
+    *,
+    ax: "Axes | None" = None,
+    columns: Any = None,
+    at: Mapping[Any, Any] | None = None,
+    limits: Mapping[Any, tuple[Any, Any]] | None = None,
+    show: str = "mean",
+    max_points: int = 1000,
+    client: Any = None,
+) -> "Axes":
+    """Draw the fit, with its inducing points and any data.
+
+    Over one column this is the mean with 95% bands, and over two a map. The mean is a
+    classifier's probability of its second class, and a Poisson regressor's expected count.
+
+    With further columns it is a slice. Inducing points are projected onto it, and under Gaussian
+    noise each row's target is moved by what the model attributes to the columns that are held.
+
+    Parameters
+    ----------
+    X, y
+        Data, as for `fit`. One pass draws about `max_points` rows at random from all of it.
+    columns
+        One or two names or positions, for the axes. By default the two most relevant.
+    at
+        Values for other columns, such as `{"site": "north"}`. By default each is held at its
+        median or commonest level: in the data, or else among the inducing points.
+    limits
+        Ends for the axes, such as `{"depth": (0, 9)}`. By default those of the data, or else of
+        the inducing points.
+    show : {"mean", "std"}
+        "std" draws how uncertain the function is, without the noise.
+    """
+    model = gp._model
+    if show not in ("mean", "std"):
+        raise ValueError(f'show must be "mean" or "std", not {show!r}')
+    if X is None and y is not None:
+        raise ValueError("y needs its X")
+    at_least("max_points", max_points, Integral, 1)
+    view = Slice.of(model, columns, at or {}, model.inducing)  # refuses a bad call before the pass
+    rows, total, corners = None, 0, model.inducing
+    if X is not None:
+        rows, total, corners = _thinned(model, gp._targets(X, y, 0, client), max_points)
+        view = Slice.of(model, columns, at or {}, rows.x)
+        rows = _moved(model, view, rows)
+    ticks = _ticks(model, view, corners, limits or {})
+
+    ax = axes(ax)
+    (_curve if len(ticks) == 1 else _map)(ax, model, view, ticks, show, rows, total)
+    for axis, column in zip((ax.xaxis, ax.yaxis), view.free, strict=False):
+        label(axis, column)
+    if view.held:
+        ax.set_title(view.caption(), fontsize="medium", **PLAIN)
+    legend_below(ax)
+    return ax
+
+
+def _thinned(model: Model, passes: Passes, size: int) -> tuple[Rows, int, np.ndarray]:
+    """A sample in the user's units, the count of usable rows, and the inputs' least and most."""
+    if not passes.n_rows:
+        raise ValueError("there are no rows to plot")
+    found, trend = survey(passes.reduce, passes.n_rows, 2 * size + 32, seed=0), model.trend
+    x, y, _ = found.sample.take(slice(size))
+    corners = np.array([found.moments.low[:-1], found.moments.high[:-1]]) + trend.origin
+    return Rows(x + trend.origin, y + trend.at(x)), found.moments.n, corners
+
+
+def _moved(model: Model, view: Slice, rows: Rows) -> Rows:
+    """Rows that lie as far from the slice's mean as they did from their own."""
+    if not view.held or model.likelihood.name != "gaussian":
+        return rows
+    there = view.rows(rows.x[:, view.inputs])
+    return Rows(rows.x, rows.y + _latent(model, there)[0] - _latent(model, rows.x)[0])
+
+
+def _ticks(
+    model: Model, view: Slice, corners: np.ndarray, limits: Mapping[Any, tuple[Any, Any]]
+) -> list[np.ndarray]:
+    given = {named(model.schema, key): ends for key, ends in limits.items()}
+    for column in given.keys() - view.free:
+        raise ValueError(f"limits names {column.name!r}, which is not an axis: see columns")
+    ticks = []
+    for column, values in zip(view.free, corners[:, view.inputs].T, strict=True):
+        margin = 0.03 * np.ptp(values) or 1.0
+        low, high = values.min() - margin, values.max() + margin
+        if column in given:
+            ends = [encoded(column, end) for end in np.ravel(np.array(given[column], object))]
+            if len(ends) != 2 or not ends[0] < ends[1]:
+                raise ValueError(f"the limits of {column.name!r} must be a pair, low then high")
+            low, high = ends
+        ticks.append(np.linspace(low, high, _STEPS[len(view.free)]))
+    return ticks
+
+
+def _latent(model: Model, x: np.ndarray) -> np.ndarray:
+    """The latent function's mean and variance, as (2, n)."""
+    passes = model.passes(MemorySource(Rows(x), model.schema), None, "error")
+    return passes.map(model.outputs.latent, 2, products=2).T
+
+
+def _shown(model: Model, latent: np.ndarray, show: str) -> tuple[np.ndarray, str]:
+    """The mean or std on the target's scale, and its name."""
+    mean, variance = model.likelihood.predictive(latent[0], latent[1], 0.0, False)
+    name = model.schema.target or "y"
+    if isinstance(model.likelihood, Bernoulli):
+        name = f"P({name} = {model.likelihood.labels[1]})"
+    return (mean, name) if show == "mean" else (np.sqrt(variance), f"std of {name}, without noise")
+
+
+def _curve(
+    ax: "Axes",
+    model: Model,
+    view: Slice,
+    ticks: list[np.ndarray],
+    show: str,
+    rows: Rows | None,
+    total: int,
+) -> None:
+    (column,), (index,) = view.free, view.inputs
+    x, latent = placed(column, ticks[0]), _latent(model, view.rows(ticks[0][:, None]))
+    values, name = _shown(model, latent, show)
+    (line,) = ax.plot(x, values, label=show, zorder=3)
+    if show == "mean":
+        for (words, band), alpha in zip(_bands(model, *latent).items(), (0.35, 0.15), strict=False):
+            ax.fill_between(x, *band, color=line.get_color(), alpha=alpha, lw=0, label=words)
+        if rows is not None:
+            size, words = np.clip(3000 / len(rows.x), 4, 16), _row_words(model, view, rows, total)
+            across = placed(column, rows.x[:, index])
+            ax.scatter(across, np.asarray(rows.y), size, "0.25", alpha=0.5, lw=0, label=words)
+    if model.settings.method != "exact":
+        z = placed(column, model.inducing[:, index])
+        foot: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "scaley": False}
+        ax.plot(z, np.full(len(z), 0.025), "^", c="C3", ms=5, label="inducing points", **foot)
+    ax.set(xlim=(x[0], x[-1]), ymargin=0.08)
+    ax.set_ylabel(name, **PLAIN)
+
+
+def _bands(model: Model, mean: np.ndarray, variance: np.ndarray) -> dict[str, np.ndarray]:
+    """(2, n) ends of 95% intervals, by their names."""
+    sides = np.array([[-_Z95], [_Z95]])
+    # With no variance left, the predictive mean is the link function, which keeps quantiles.
+    ends = model.likelihood.predictive(mean + sides * np.sqrt(variance), 0.0, 0.0, False)[0]
+    bands = {"95% for the function": ends}
+    if model.likelihood.name == "gaussian":
+        known = model.report.diagnostics["known_variance"]
+        noise = model.posterior.parameters.noise_variance + known
+        words = "95% for a row of average noise" if known else "95% for a new row"
+        bands[words] = mean + sides * np.sqrt(variance + noise)
+    return bands
+
+
+def _map(
+    ax: "Axes",
+    model: Model,
+    view: Slice,
+    ticks: list[np.ndarray],
+    show: str,
+    rows: Rows | None,
+    total: int,
+) -> None:
+    def positions(columns: Any) -> list[np.ndarray]:
+        return list(map(placed, view.free, columns))
+
+    plane = np.column_stack([each.ravel() for each in np.meshgrid(*ticks)])
+    values, name = _shown(model, _latent(model, view.rows(plane)), show)
+    across, up = positions(ticks)
+    colours = "viridis" if show == "mean" else "cividis"
+    field = ax.contourf(across, up, values.reshape(len(up), -1), levels=20, cmap=colours)
+    ax.figure.colorbar(field, ax=ax).set_label(name, **PLAIN)
+    if rows is not None:
+        # On the map's own colours, a row stands out as far as it differs from the mean.
+        style: dict[str, Any] = {"c": rows.y, "cmap": colours, "norm": field.norm}
+        style = (style if show == "mean" else {"c": "0.7"}) | {"edgecolors": "0.15", "lw": 0.25}
+        words = _row_words(model, view, rows, total)
+        a, b = positions(rows.x[:, view.inputs].T)
+        ax.scatter(a, b, s=9, label=words, **style)
+    if model.settings.method != "exact":
+        z = positions(model.inducing[:, view.inputs].T)
+        ax.plot(*z, "^", c="C3", mec="white", mew=0.5, ms=5, label="inducing points")
+    ax.set(xlim=(across[0], across[-1]), ylim=(up[0], up[-1]))
+
+
+def _row_words(model: Model, view: Slice, rows: Rows, total: int) -> str:
+    count = f"{len(rows.x):,} of {total:,}" if len(rows.x) < total else f"{total:,}"
+    moved = view.held and model.likelihood.name == "gaussian"
+    return f"{count} rows" + (", moved onto the slice" if moved else "")

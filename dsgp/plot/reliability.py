@@ -1,0 +1,90 @@
+"""Whether a model's stated probabilities come true."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri, pdtr
+
+from dsgp.maths.outputs import Outputs
+from dsgp.maths.tallies import lots
+from dsgp.passes import Block
+from dsgp.plot.canvas import axes
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from dsgp.estimators.base import Estimator
+
+_INTERVAL_BINS, _CLASS_BINS = 100, 10
+#: Equally likely values of a standard normal, as a column.
+_QUANTILES = ndtri((np.arange(64)[:, None] + 0.5) / 64)
+
+
+def calibration(
+    gp: "Estimator",
+    X: Any,
+    y: Any = None,
+    *,
+    ax: "Axes | None" = None,
+    y_variance: Any = None,
+    client: Any = None,
+) -> "Axes":
+    """Draw what happened against what the model said, from one pass over held-out rows.
+
+    For a regressor, that is the share of rows inside each central interval: a curve below the
+    diagonal means intervals that are too narrow. For a classifier, it is the share of the second
+    class among rows that were given about the same probability.
+    """
+    model, passes = gp._model, gp._targets(X, y, y_variance, client)
+    classes = model.likelihood.name == "bernoulli"
+    ax = axes(ax, (4.8, 4.8))
+    tally = _count_classes if classes else _count_covered
+    counts = passes.reduce(partial(tally, model.outputs), products=2)
+    if not counts.any():
+        raise ValueError(f"there is no usable row to plot, of {passes.n_rows}")
+
+    if classes:
+        rows, stated, seen = counts[:, counts[0] > 0]
+        ax.plot(stated / rows, seen / rows, "o-", label=f"{rows.sum():,.0f} rows")
+        ax.set(xlabel="predicted probability", ylabel="share in the second class")
+    else:
+        covered = np.append(0, counts.cumsum()) / counts.sum()
+        words = f"{counts.sum():,} rows: {covered[95]:.1%} inside the 95% interval"
+        ax.plot(np.linspace(0, 1, _INTERVAL_BINS + 1), covered, label=words)
+        ax.set(xlabel="probability of the central interval", ylabel="share of rows inside it")
+    ax.axline((0, 0), (1, 1), color="0.6", ls="--", lw=1, zorder=1)
+    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    ax.legend(loc="lower right", fontsize="small")
+    return ax
+
+
+def _count_classes(outputs: Outputs, blocks: Iterable[Block]) -> np.ndarray:
+    """For each bin of probability: the rows, their summed probability, and the second class's."""
+    counts = np.zeros((3, _CLASS_BINS))
+    for block in blocks:
+        p = outputs.predict(True, block)[:, 0]
+        counts += [np.histogram(p, _CLASS_BINS, (0, 1), weights=w)[0] for w in (None, p, block.y)]
+    return counts
+
+
+def _count_covered(outputs: Outputs, blocks: Iterable[Block]) -> np.ndarray:
+    """A histogram of the probability of the narrowest central interval that holds each row."""
+    counts = np.zeros(_INTERVAL_BINS, int)
+    for block in blocks:
+        counts += np.histogram(np.abs(2 * _rank(outputs, block) - 1), _INTERVAL_BINS, (0, 1))[0]
+    return counts
+
+
+def _rank(outputs: Outputs, block: Block) -> np.ndarray:
+    """The predictive distribution function at each target: uniform, if the model is right."""
+    if outputs.likelihood.name == "gaussian":
+        mean, std = outputs.predict(True, block).T
+        return ndtr((block.y + outputs.trend.at(block.x) - mean) / std)
+    mean, variance = outputs.latent(block).T
+    rates = outputs.likelihood.predictive(mean + np.sqrt(variance) * _QUANTILES, 0, 0, False)[0]
+    # That of a count jumps, so a place within the jump is drawn.
+    below = np.where(block.y >= 1, pdtr(block.y - 1, rates).mean(axis=0), 0)
+    jump = pdtr(block.y, rates).mean(axis=0) - below
+    return below + jump * lots(block.row, 0)
