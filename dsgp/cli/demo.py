@@ -8,8 +8,10 @@ import click
 from dsgp.cli import cluster, options
 from dsgp.cli.model_commands import print_scores
 from dsgp.cli.options import say
+from dsgp.extras import require
 
 _NOISE, _CHUNK = 0.1, 100_000
+_FILES = "train.zarr", "test.zarr", "model.dsgp", "fit.png"
 
 
 @click.command(context_settings={"show_default": True})
@@ -24,21 +26,47 @@ def demo(output: str, rows: int, workers: int, overwrite: bool) -> None:
     from dsgp import SparseGP
 
     folder = Path(output)
-    train, test, model = (folder / name for name in ("train.zarr", "test.zarr", "model.dsgp"))
-    for path in (train, test, model):
+    train, test, model, picture = paths = [folder / name for name in _FILES]
+    for path in paths:
         if path.exists() and not overwrite:
             raise FileExistsError(f"{path} exists: replace the demo's files with --overwrite")
+    figure = _figure()
     say(f"Writing {rows:,} rows to {train}")
     _generate(train, rows, seed=0)
     _generate(test, rows // 10, seed=1)
     with cluster.connect(workers):
         gp = SparseGP(128, verbose=True).fit(train)
         scores = gp.evaluate(test)
+        if figure:
+            _draw(figure, gp, train, test)
     gp.set_params(verbose="auto").save(model, overwrite=overwrite)
     click.echo(
         f"{gp.summary()}\n\nOn held-out rows, where the noise alone gives an rmse of {_NOISE}:"
     )
     print_scores(scores)
+    click.echo(f"\nThe model is in {model}")
+    picture.unlink(missing_ok=True)
+    if figure:
+        figure.savefig(picture)
+        click.echo(f"The plot is in {picture}")
+
+
+def _figure() -> Any:
+    """An empty figure, or None without matplotlib. Made without pyplot, it needs no screen."""
+    try:
+        return require("matplotlib.figure", "plot").Figure((11, 4.2), 90, layout="constrained")
+    except ImportError as error:
+        say(f"There will be no plot, because {error}")
+        return None
+
+
+def _draw(figure: Any, gp: Any, train: Path, test: Path) -> None:
+    from dsgp import plot
+
+    left, right = figure.subplots(1, 2)
+    plot.fit(gp, train, ax=left, max_points=400).set_title("the mean", fontsize="medium")
+    plot.fit(gp, test, ax=right, at={1: 0}, max_points=400)
+    right.set_title(f"a slice {right.get_title()}, with held-out rows", fontsize="medium")
 
 
 def _generate(path: Path, rows: int, seed: int) -> None:
