@@ -9,6 +9,12 @@ import numpy as np
 from dsgp.model.diagnosis import STOP_REASONS, notes, relevance
 from dsgp.model.fitted import Model
 
+Row = tuple[str, ...]
+
+_HEADER = ("input", "relevance", "lengthscale")
+#: The inputs that are listed in full, and the width of the text.
+_LISTED, _WIDTH = 16, 96
+
 
 def facts(model: Model) -> dict[str, Any]:
     """The model as JSON values."""
@@ -52,17 +58,12 @@ class Summary(str):
 
 def summary(model: Model) -> Summary:
     overview, inputs, said = _overview(model), _inputs(model), notes(model)
-    blocks = [_aligned(overview), _aligned(inputs)]
-    blocks += [
-        textwrap.fill(note, 96, break_long_words=False, break_on_hyphens=False) for note in said
-    ]
-    result = Summary("\n\n".join(blocks))
-    items = "".join(f"<li>{escape(note)}</li>" for note in said)
-    result.html = f"<div>{_table(overview, False)}{_table(inputs, True)}<ul>{items}</ul></div>"
+    result = Summary(_text(overview, inputs, said))
+    result.html = _html(overview, inputs, said)
     return result
 
 
-def _overview(model: Model) -> list[tuple[str, ...]]:
+def _overview(model: Model) -> list[Row]:
     report, parameters = model.report, model.posterior.parameters
     method, objective = model.settings.method, model.posterior.objective
     size = "" if method == "exact" else f", {len(parameters.inducing):,} inducing points"
@@ -74,7 +75,8 @@ def _overview(model: Model) -> list[tuple[str, ...]]:
         ("method", f"{method}{size}, {model.settings.trend} trend"),
         (
             "rows",
-            f"{report.n_rows:,}" + (f" of {model.schema.target}" if model.schema.target else ""),
+            f"{report.n_rows:,}"
+            + (f", with the target {model.schema.target}" if model.schema.target else ""),
         ),
         ("kernel", repr(parameters.kernel)),
         noise,
@@ -83,14 +85,15 @@ def _overview(model: Model) -> list[tuple[str, ...]]:
     ]
 
 
-def _inputs(model: Model) -> list[tuple[str, ...]]:
+def _inputs(model: Model) -> list[Row]:
+    """The strongest first."""
     shares, columns = relevance(model), model.schema.input_columns
     sensitivity = model.posterior.parameters.kernel.sensitivity(len(columns))
-    rows: list[tuple[str, ...]] = [("input", "relevance", "lengthscale")]
+    rows: list[Row] = []
     for (name, share), column, inverse in zip(shares.items(), columns, sensitivity, strict=True):
         length = "" if not inverse else _length(1 / inverse, column.kind == "time")
         rows.append((name, f"{share:.2f}", length))
-    return rows
+    return sorted(rows, key=lambda row: -shares[row[0]])
 
 
 def _length(value: float, is_time: bool) -> str:
@@ -101,18 +104,44 @@ def _length(value: float, is_time: bool) -> str:
     return f"{value / seconds:.4g} {unit}"
 
 
-def _aligned(rows: list[tuple[str, ...]]) -> str:
+def _text(overview: list[Row], inputs: list[Row], said: list[str]) -> str:
+    def wrapped(text: str, indent: int = 0) -> str:
+        options: Any = {"break_long_words": False, "break_on_hyphens": False}
+        return textwrap.fill(text, _WIDTH, subsequent_indent=" " * indent, **options)
+
+    indent = max(len(name) for name, _ in overview) + 2
+    head = "\n".join(wrapped(name.ljust(indent) + value, indent) for name, value in overview)
+    rows = [_HEADER, *inputs[:_LISTED]]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    if inputs[_LISTED:]:
+        lines.append(f"and {_others(inputs)}")
+    return "\n\n".join([head, "\n".join(lines), *map(wrapped, said)])
 
 
-def _table(rows: list[tuple[str, ...]], header: bool) -> str:
-    def cell(text: str, heading: bool) -> str:
-        tag = "th" if heading else "td"
-        return f'<{tag} style="text-align:left">{escape(text)}</{tag}>'
+def _html(overview: list[Row], inputs: list[Row], said: list[str]) -> str:
+    def cell(tag: str, text: str) -> str:
+        wrap = "white-space:nowrap" if tag == "th" else "overflow-wrap:anywhere"
+        return f'<{tag} style="text-align:left;vertical-align:top;{wrap}">{escape(text)}</{tag}>'
 
-    lines = (
-        "".join(cell(text, (i if header else j) == 0) for j, text in enumerate(row))
-        for i, row in enumerate(rows)
+    def table(*rows: list[str]) -> str:
+        lines = "".join(f"<tr>{''.join(row)}</tr>" for row in rows)
+        return f'<table style="margin:0 0 1em 0;table-layout:auto">{lines}</table>'
+
+    def listed(rows: list[Row]) -> str:
+        header = [cell("th", text) for text in _HEADER]
+        return table(header, *([cell("td", text) for text in row] for row in rows))
+
+    parts = [table(*([cell("th", name), cell("td", value)] for name, value in overview))]
+    parts.append(listed(inputs[:_LISTED]))
+    if rest := inputs[_LISTED:]:
+        parts.append(f"<details><summary>{_others(inputs)}</summary>{listed(rest)}</details>")
+    parts += [f'<p style="margin:0.5em 0">{escape(note)}</p>' for note in said]
+    # These classes stop Jupyter from typesetting a name that has a $ in it.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore" style="max-width:56em">{"".join(parts)}</div>'
     )
-    return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
+
+
+def _others(inputs: list[Row]) -> str:
+    return f"{len(inputs) - _LISTED} more, of relevance {inputs[_LISTED][1]} or less"
