@@ -86,6 +86,8 @@ def test_other_likelihoods(likelihood, y, metric):
     ("line", "code", "message"),
     [
         ("fit rows.csv -o m.dsgp", 2, "--y is needed"),
+        ("fit rows.zarr -o same --checkpoint same", 2, "different names"),
+        ("fit rows.zarr -o m.dsgp --likelihood poisson --trend linear", 2, "trend must be"),
         ("fit rows.zarr", 2, "--output"),
         ("fit rows.zarr -o m.dsgp --method best", 2, "--method"),
         ("fit rows.zarr -o m.dsgp --method vfe --likelihood poisson", 2, "only one method"),

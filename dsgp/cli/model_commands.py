@@ -81,6 +81,8 @@ def fit(
     """Fit a model to DATA: a zarr store, a table, a grid, or a glob or folder of them."""
     if likelihood != "gaussian" and method not in (None, "svgp"):
         raise click.UsageError(f"--likelihood {likelihood} has only one method, svgp")
+    if checkpoint and Path(checkpoint).resolve() == Path(output).resolve():
+        raise click.UsageError("the checkpoint and the model need different names")
     if likelihood == "gaussian":
         settings["method"] = method or "tight"
     try:
@@ -88,8 +90,6 @@ def fit(
         from dsgp.estimators.non_gaussian import NON_GAUSSIAN
         from dsgp.model.file import check_target
 
-        check_target(output, overwrite)
-        source = _training_source(data, Path(output), labels=likelihood == "bernoulli")
         gp = NON_GAUSSIAN.get(likelihood, SparseGP)(
             kernel=getattr(kernels, _KERNELS[kernel])(),
             missing=missing or "error",
@@ -97,6 +97,12 @@ def fit(
             verbose=True,
             **settings,
         )
+        try:
+            gp._settings().check()
+        except ValueError as error:
+            raise click.UsageError(str(error)) from error
+        check_target(output, overwrite)
+        source = _training_source(data, Path(output), labels=likelihood == "bernoulli")
         with connect as client:
             gp.fit(source, client=client, checkpoint=checkpoint)
             paused = checkpoint is not None and gp.stop_reason_ == "max_time"

@@ -48,6 +48,7 @@ class Field(ABC):
     n_rows: int
     columns: tuple[Column, ...]
     #: The columns' names come from the data.
+    boolean = False
     named = True
     in_memory = False
     #: The rows come from a Dask graph.
@@ -88,7 +89,7 @@ class Field(ABC):
                 f"{self.label} has shape {tuple(shape)}, but rows or (rows, columns) are needed. "
                 "Reshape your data, or pass a grid as an xarray object"
             )
-        self.n_rows = shape[0]
+        self.n_rows, self.boolean = shape[0], dtype == np.bool_
         self.named = len(shape) == 1 and bool(name)
         names = [name] if len(shape) == 1 else [f"{name}[{i}]" for i in range(shape[1])]
         kind = kind_of(dtype, self.label)

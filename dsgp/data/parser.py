@@ -238,7 +238,7 @@ class Parser:
             raise ValueError(
                 f"column {self.name!r} is text with more than {MAX_LEVELS} different values "
                 f"({', '.join(map(repr, list(self.levels)[:3]))}, ...). Leave it out by naming "
-                "the inputs with x= or --x, or group its values"
+                "the inputs with open_data(x=) or --x, or group its values"
             )
         commonest: dict[str, str] = {}
         for level, count in [] if self.categorical else self.counts.most_common():

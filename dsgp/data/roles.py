@@ -80,7 +80,9 @@ def as_source(
             raise ValueError(f"y must be the labels {listing(schema.labels)}, but it holds numbers")
     else:
         schema = replace(_schema(x), target=_name(y_ref), variance=_name(variance))
-        schema = replace(schema, labels=tuple(sorted(y_ref.column.levels)) if y_ref else ())
+        if y_ref and labels:
+            levels = tuple(sorted(y_ref.column.levels))
+            schema = replace(schema, labels=levels, boolean=bool(y_ref.field.boolean))
         by_default = data.x is None and getattr(opened, "positional", True)
         if not by_default and x_names != [column.name for column in schema.columns]:
             schema = replace(schema, arrays=tuple(x_names))

@@ -44,6 +44,8 @@ class Schema:
     arrays: tuple[str, ...] = ()
     #: The levels of a target that is text. `Rows.y` then holds positions among them.
     labels: tuple[str, ...] = ()
+    #: The target came as an array of booleans.
+    boolean: bool = False
 
     @classmethod
     def unnamed(cls, n_columns: int) -> Self:
@@ -70,4 +72,12 @@ class Schema:
     def from_json(cls, record: dict[str, Any]) -> Self:
         columns = tuple(map(Column.from_json, record["columns"]))
         arrays, labels = tuple(record["arrays"]), tuple(record["labels"])
-        return cls(columns, record["named"], record["target"], record["variance"], arrays, labels)
+        return cls(
+            columns,
+            record["named"],
+            record["target"],
+            record["variance"],
+            arrays,
+            labels,
+            record["boolean"],
+        )

@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 
 from dsgp.data import as_source
+from dsgp.kernels import Kernel, SquaredExponential
 from dsgp.model import file, predict
 from dsgp.model.diagnosis import collapsed_noise, relevance
 from dsgp.model.fit import fit
@@ -26,6 +27,7 @@ from dsgp.training.trainer import Controls, Record, Status
 
 
 class Estimator(BaseEstimator):
+    kernel: Kernel | None
     missing: str
     verbose: bool | str
     _fitted: Model
@@ -66,9 +68,8 @@ class Estimator(BaseEstimator):
         with Progress("fit", settings.verbose) as progress:
             kept = None if checkpoint is None else Checkpoint(checkpoint)
             controls = Controls(settings.max_time, kept, callback, partial(_show, progress))
-            source = as_source(
-                X, y, y_variance, target=True, labels=settings.likelihood == "bernoulli"
-            )
+            schema, labels = previous and previous.schema, settings.likelihood == "bernoulli"
+            source = as_source(X, y, y_variance, target=True, schema=schema, labels=labels)
             self._adopt(fit(source, settings, controls, client, previous))
         self._report_dropped(self.n_dropped_, self.n_rows_)
         learned = self.history_ and "noise" not in settings.held
@@ -125,6 +126,19 @@ class Estimator(BaseEstimator):
         """Write the model to a small, versioned file with no pickle in it, for `dsgp.load`."""
         settings = replace(self._model.settings, missing=self.missing, verbose=self.verbose)
         file.save(replace(self._model, settings=settings), path, overwrite)
+
+    def set_params(self, **params: Any) -> Self:
+        """As in scikit-learn. `kernel__lengthscale` and its like also reach the default kernel."""
+        if params.get("kernel", self.kernel) is None and any("kernel__" in key for key in params):
+            params["kernel"] = SquaredExponential()
+        return super().set_params(**params)
+
+    def _score(self, metric: str, X: Any, y: Any, sample_weight: Any, **options: Any) -> float:
+        if sample_weight is not None:
+            raise ValueError(
+                "score does not take weights: score the predictions with sklearn.metrics"
+            )
+        return float(self.evaluate(X, y, **options)[metric])
 
     def _report_dropped(self, dropped: int, kept: int) -> None:
         if dropped:

@@ -60,7 +60,7 @@ class SparseGPClassifier(ClassifierMixin, _NonGaussian):
     """Two classes, with the probability Phi(f(x)) for the second (Hensman et al. 2015).
 
     The arguments are those of `SparseGP` with `method="svgp"`, less the noise and the linear
-    trend. Labels are numbers, booleans or text; booleans come back as 0 and 1.
+    trend. Labels are numbers, booleans or text.
     """
 
     _likelihood = "bernoulli"
@@ -85,9 +85,11 @@ class SparseGPClassifier(ClassifierMixin, _NonGaussian):
             found = np.where(np.isnan(margins), np.nan, found)
         return passes.source.shaped(found, "class")
 
-    def score(self, X: Any, y: Any = None, *, client: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any = None, sample_weight: None = None, *, client: Any = None
+    ) -> float:
         """The accuracy of `evaluate`."""
-        return float(self.evaluate(X, y, client=client)["accuracy"])
+        return self._score("accuracy", X, y, sample_weight, client=client)
 
     @property
     def _bernoulli(self) -> Bernoulli:
@@ -127,9 +129,11 @@ class SparseGPPoissonRegressor(RegressorMixin, _NonGaussian):
         found = predict.mean_and_std(self._model, self._inputs(X, client), include_noise)
         return found if return_std else found[0]
 
-    def score(self, X: Any, y: Any = None, *, client: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any = None, sample_weight: None = None, *, client: Any = None
+    ) -> float:
         """The d2 of `evaluate`: the share of the deviance that is explained."""
-        return float(self.evaluate(X, y, client=client)["d2"])
+        return self._score("d2", X, y, sample_weight, client=client)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -39,9 +39,17 @@ class Regressor(RegressorMixin, Estimator):
             return predict.mean_and_std(self._model, passes, include_noise)
         return predict.mean(self._model, passes)
 
-    def score(self, X: Any, y: Any = None, *, y_variance: Any = None, client: Any = None) -> float:
+    def score(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: None = None,
+        *,
+        y_variance: Any = None,
+        client: Any = None,
+    ) -> float:
         """The r2 of `evaluate`."""
-        return float(self.evaluate(X, y, y_variance=y_variance, client=client)["r2"])
+        return self._score("r2", X, y, sample_weight, y_variance=y_variance, client=client)
 
     def loo(
         self,

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 
 from dsgp.data import Data, Source, as_source
+from dsgp.data.assemble import FieldSource
 from dsgp.data.windows import Selection, Window, narrowed
 from dsgp.durations import is_duration, seconds
 from dsgp.estimators.base import Estimator
@@ -91,9 +92,14 @@ def _time_column(data: Any, source: Source, time: Any) -> Source:
     if np.isscalar(time) and not isinstance(time, str):
         raise TypeError(f"time must be a column's name or an array, not {time!r}")
     if isinstance(time, str):
-        times = as_source(replace(Data.of(data), x=[time], y_variance=None), target=False)
+        # On a grid, only the target says which dimensions a coordinate is spread over.
+        named = replace(Data.of(data), x=[time], y_variance=None)
+        times = as_source(named, target=source.grid is not None, labels=True)
+        if isinstance(times, FieldSource):
+            times.y = times.variance = None
     else:
-        times = as_source(time[:, None] if isinstance(time, np.ndarray) else time, target=False)
+        column = np.reshape(time, (-1, 1)) if isinstance(time, np.ndarray | list | tuple) else time
+        times = as_source(column, target=False)
     if times.n_rows != source.n_rows or [c.kind for c in times.schema.columns] not in (
         ["time"],
         ["number"],
@@ -109,9 +115,9 @@ def _bounds(
 
     def back(end: int, size: Any, name: str) -> int:
         """The position at which a span starts, if it has this size and ends before `end`."""
-        if isinstance(size, Integral) and int(size) >= 0:
+        if isinstance(size, Integral) and not is_duration(size) and int(size) >= 0:
             return end - int(size)
-        if not (is_duration(size) if is_time else isinstance(size, Real)):
+        if not (is_duration(size) if is_time else isinstance(size, Real) and not is_duration(size)):
             wanted = 'a duration such as "7d"' if is_time else "a length in the column's units"
             raise ValueError(f"{name} must be a count of distinct times or {wanted}, not {size!r}")
         length = seconds(size) if is_time else float(size)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -67,8 +67,8 @@ class Kernel:
 
     learned: ClassVar[tuple[str, ...]] = ()
     classes: ClassVar[dict[str, type["Kernel"]]] = {}
-    #: Every value is filled in, as numbers, and `columns` holds positions.
-    _resolved = False
+    #: Once every value is filled in, the names of the inputs that it was filled in for, if any.
+    _inputs: ClassVar[Any] = None
 
     def __init_subclass__(cls) -> None:
         Kernel.classes[cls._class_name()] = cls
@@ -167,13 +167,19 @@ class Kernel:
                 f"{type(self).__name__} cannot fix {', '.join(map(repr, sorted(unknown)))}: "
                 f"its parameters are {', '.join(self.learned) or 'those of its parts'}"
             )
-        result = copy.copy(self)
-        if self.columns is not None:
-            result.columns = hint.positions(self.columns)
+        result, names = copy.copy(self), list(hint.names)
+        hint = replace(hint, raw=self._inputs is not None)
+        if self._inputs and names and self._inputs != names:  # find the same inputs in other data
+            chosen = (
+                range(len(self._inputs))
+                if self.columns is None
+                else np.ravel(self.columns).tolist()
+            )
+            result.columns = [self._inputs[c] if isinstance(c, int) else c for c in chosen]
+        if result.columns is not None:
+            result.columns = hint.positions(result.columns)
             hint = hint.take(result.columns)
-        if self._resolved:
-            hint = Hint(hint.x, hint.y, hint.variance, hint.spread, hint.stretch)
-        vars(result).update(self.start(hint), _resolved=True)
+        vars(result).update(self.start(hint), fixed=self._fixed_names(), _inputs=names)
         return result
 
     def values(self) -> Values:
@@ -202,7 +208,7 @@ class Kernel:
         return hint
 
     def _fixed_names(self) -> tuple[str, ...]:
-        return (self.fixed,) if isinstance(self.fixed, str) else tuple(self.fixed)
+        return (self.fixed,) if isinstance(self.fixed, str) else tuple(sorted(self.fixed or ()))
 
     def _parts(self) -> Iterator[tuple[str, "Kernel"]]:
         return ((name, value) for name, value in vars(self).items() if isinstance(value, Kernel))
@@ -241,7 +247,7 @@ class Kernel:
             "class": self._class_name(),
             "params": params,
             "parts": parts,
-            "resolved": self._resolved,
+            "inputs": self._inputs,
         }
 
     @staticmethod
@@ -252,7 +258,7 @@ class Kernel:
         parts = {name: Kernel.from_record(part) for name, part in record["parts"].items()}
         params = {k: tuple(v) if isinstance(v, list) else v for k, v in record["params"].items()}
         kernel = Kernel.classes[record["class"]](**params, **parts)
-        kernel._resolved = record["resolved"]
+        vars(kernel)["_inputs"] = record["inputs"]
         return kernel
 
     def __add__(self, other: "Kernel") -> "Kernel":

@@ -20,6 +20,10 @@ class Hint:
     stretch: np.ndarray  # (D,) the guess at each lengthscale, in standard deviations
     names: tuple[str, ...] = ()  # empty where the data has no names
     is_time: tuple[bool, ...] = ()
+    #: The user's column behind each input, where text makes several inputs of one.
+    owners: tuple[int, ...] = ()
+    #: For values that dsgp found: positions count inputs, and times may be bare seconds.
+    raw: bool = False
 
     @classmethod
     def of(cls, x: np.ndarray, y: np.ndarray | None = None, variance: float = 1.0) -> Self:
@@ -41,19 +45,27 @@ class Hint:
             stretch=self.stretch[index],
             names=tuple(self.names[i] for i in index if self.names),
             is_time=tuple(self.is_time[i] for i in index if self.is_time),
+            owners=tuple(self.owners[i] for i in index if self.owners),
         )
+
+    @property
+    def groups(self) -> list[list[int]]:
+        """The inputs of each of the user's columns."""
+        owners = self.owners if self.owners and not self.raw else range(len(self.spread))
+        return [[i for i, o in enumerate(owners) if o == owner] for owner in dict.fromkeys(owners)]
 
     def positions(self, columns: Any) -> tuple[int, ...]:
         """The inputs that `columns=` names. A text column stands for all its indicators."""
         found: list[int] = []
-        width = len(self.spread)
+        groups = self.groups
+        width = len(groups)
         for column in [columns] if np.isscalar(columns) else columns:
             if isinstance(column, str):
                 matches = [i for i, name in enumerate(self.names) if name == column] or [
                     i for i, name in enumerate(self.names) if name.startswith(f"{column}=")
                 ]
             elif isinstance(column, int | np.integer) and not isinstance(column, bool):
-                matches = [int(column) % width] if -width <= column < width else []
+                matches = groups[column] if -width <= column < width else []
             else:
                 raise TypeError(f"columns= takes names or positions, not {column!r}")
             if not matches:
@@ -65,15 +77,21 @@ class Hint:
         return tuple(found)
 
     def lengths(self, name: str, given: Any) -> np.ndarray:
-        """One length per input, from one value or a value for each; times in seconds."""
+        """One length per input, from one value or one for each column; times in seconds."""
         width = len(self.spread)
         values = [given] * width if is_duration(given) or np.ndim(given) == 0 else list(given)
+        if len(values) == len(self.groups) < width:
+            by_input = {i: v for group, v in zip(self.groups, values, strict=True) for i in group}
+            values = [by_input[i] for i in range(width)]
         if len(values) != width:
-            raise ValueError(f"{name} has {len(values)} values, but the kernel has {width} inputs")
+            raise ValueError(
+                f"{name} has {len(values)} values, but the kernel has {width} inputs"
+                + (f": {', '.join(self.names)}" if self.names else "")
+            )
         for i, value in enumerate(values):
             column = repr(self.names[i]) if self.names else i
             on_time = bool(self.is_time) and self.is_time[i]
-            if on_time and not is_duration(value):
+            if on_time and not is_duration(value) and not self.raw:
                 raise ValueError(
                     f"{name}={value} has no unit, and column {column} holds times: "
                     'give a timedelta or a string such as "24h" for it'

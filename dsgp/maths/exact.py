@@ -11,6 +11,7 @@ from dsgp.blas import Workspace
 from dsgp.kernels.base import Values, prefixed
 from dsgp.maths.posterior import Posterior, without_own_row
 from dsgp.maths.prior import Basis, Parameters
+from dsgp.maths.sums import checked_noise
 
 #: The kernel is computed this many rows at a time, so that one N x N matrix is all it needs.
 _ROWS = 256
@@ -25,7 +26,7 @@ class ExactPosterior(Posterior):
     def __init__(self, parameters: Parameters, x: np.ndarray, y: Any, known: Any) -> None:
         self.parameters, self.y, self.known = replace(parameters, inducing=x), y, known
         n, kernel = len(x), parameters.kernel
-        s = self.nugget = parameters.noise_variance + (0 if known is None else known)
+        s = self.nugget = checked_noise(parameters.noise_variance + (0 if known is None else known))
         self._tolerance = min(1e-8 * float(np.min(s)) / self.parameters.prior_variance, 1e-10)
         k = np.zeros((n, n))
         for start, stop in self._strips():

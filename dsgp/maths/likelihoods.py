@@ -111,12 +111,12 @@ class Bernoulli(Likelihood):
     name: ClassVar[str] = "bernoulli"
     offset: float
     classes: tuple[float, float]
-    #: For a target that is text, the word for each number that the rows may hold.
-    words: tuple[str, ...]
+    #: For a target that is text or boolean, the label for each number that the rows may hold.
+    words: tuple[Any, ...]
 
     @classmethod
     def of(
-        cls, sample: np.ndarray, targets: Moments, centred: bool, words: tuple[str, ...]
+        cls, sample: np.ndarray, targets: Moments, centred: bool, words: tuple[Any, ...]
     ) -> Self:
         """The classes are the two commonest labels, so that a stray third is the one refused."""
         values, counts = np.unique(sample, return_counts=True)

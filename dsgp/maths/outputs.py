@@ -11,7 +11,7 @@ from dsgp.maths.likelihoods import Likelihood
 from dsgp.maths.methods import Method
 from dsgp.maths.posterior import Posterior
 from dsgp.maths.prior import Basis
-from dsgp.maths.sums import Block, Sums, add_into, first_pass, noise_of
+from dsgp.maths.sums import Block, Sums, add_into, checked_noise, first_pass, noise_of
 from dsgp.maths.trend import Moments, Trend
 
 
@@ -42,7 +42,9 @@ class Outputs:
         return self._predictive(*self._latent(block), noisy, block)
 
     def left_out(self, noisy: bool, block: Block) -> np.ndarray:
-        mean, variance = self.posterior.left_out(block.x, block.y, self._noise(block))
+        mean, variance = self.posterior.left_out(
+            block.x, block.y, checked_noise(self._noise(block))
+        )
         return self._predictive(mean + self.trend.at(block.x), variance, noisy, block)
 
     def residual(self, block: Block) -> np.ndarray:

@@ -30,7 +30,7 @@ def first_pass(basis: Basis, method: Method, blocks: Iterable[Block]) -> Sums:
     c, residual, n = 0.0, 0.0, 0
     for block in blocks:
         v, d, _, _ = basis.project(block.x, space)
-        s = noise_of(basis.parameters, block)
+        s = checked_noise(noise_of(basis.parameters, block))
         w = method.weight(d, s)
         wy = w * block.y
         b += v @ wy.astype(v.dtype, copy=False)
@@ -120,6 +120,13 @@ def noise_of(parameters: Parameters, block: Block) -> Any:
     """s: the learned noise variance plus any known one."""
     learned = np.float64(parameters.noise_variance)
     return learned if block.variance is None else learned + block.variance
+
+
+def checked_noise(s: Any) -> Any:
+    """Rows can be conditioned on only if they have some noise."""
+    if (s.min() if np.ndim(s) else s) == 0:
+        raise ValueError("noise_variance is 0, so every row's y_variance must be above 0")
+    return s
 
 
 def scale(matrix: np.ndarray, weights: Any) -> None:

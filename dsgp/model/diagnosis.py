@@ -44,6 +44,7 @@ def diagnose(posterior: Posterior, trend: Trend, sample: Rows) -> dict[str, Any]
         "effects": effects,
         "squared_error": float(np.mean((y - fitted) ** 2)),
         "sample_variance": float(np.var(y + trend.at(x))),
+        "typical": np.stack([x.min(axis=0), np.median(x, axis=0), x.max(axis=0)]) + trend.origin,
         "fitted_variance": float(np.var(fitted)),
         "known_variance": 0.0 if known is None else float(known.mean()),
         "residual_variance": float(residual),

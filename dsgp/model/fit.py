@@ -11,6 +11,7 @@ from dsgp.data import Rows, Schema, Source
 from dsgp.kernels import Hint, Kernel, SquaredExponential
 from dsgp.maths.likelihoods import Bernoulli, Gaussian, Likelihood, Poisson
 from dsgp.maths.methods import method_named
+from dsgp.maths.sums import checked_noise
 from dsgp.maths.trend import Moments, Trend
 from dsgp.model.diagnosis import diagnose
 from dsgp.model.feed import Feed, Reader
@@ -33,30 +34,34 @@ def fit(
 ) -> Model:
     """Fit a model, starting from `previous` if there is one."""
     schema, checkpoint = source.schema, controls.checkpoint
+    settings = replace(settings, inducing=given_inducing(settings.inducing, schema))
     n_rows, seed = _pinned(source, settings, checkpoint)
-    start = warmed(settings, previous, schema) if previous else settings
-    start = replace(start, inducing=given_inducing(start.inducing, schema))
-    kernel = start.kernel or SquaredExponential()
-    size = _checked_size(start, kernel, source, n_rows)
+    kernel = settings.kernel or SquaredExponential()
+    size = _checked_size(settings, kernel, source, n_rows)
 
     controls.show(Status("reading", n_rows))
     reader, before = Reader(source, n_rows, client, settings.missing == "drop"), controls.elapsed
     held = n_rows if settings.method == "exact" else sample_size(size, len(schema.input_names))
     found = reader.survey(held, seed)
     controls.reading = 0.0 if found.complete else controls.elapsed - before
-    if start.noise_variance == 0 and found.least_variance == 0:
-        raise ValueError("noise_variance is 0, so every row's y_variance must be above 0")
+    if settings.noise_variance == 0:
+        checked_noise(found.least_variance)
+    # What was constant in the last fit has a placeholder for its scale, which would never move.
+    varying = found.moments.spread > 0
+    warm = previous is not None and not (varying & ~previous.report.diagnostics["varying"]).any()
     if checkpoint:
-        checkpoint.claim("other data", {"values": found.checksum})
+        warm = checkpoint.stored("warm") if checkpoint.state else warm
+        checkpoint.claim("other data", {"values": found.checksum, "warm": warm})
+    start = warmed(settings, previous) if previous and warm else settings
 
     with blas.one_thread:
         likelihood, trend = _prior_mean(settings, kernel, found, schema)
         feed = Feed(reader, found, trend, likelihood, seed)
         problem = _problem(settings, likelihood, feed, found)
         sample, hint = _hinted(schema, likelihood, trend, feed.sample, found.moments)
-        starts, size = _starts(start, kernel, size, trend, sample, hint, problem)
-        result = _trained(settings, problem, starts, size, controls, warm=previous is not None)
-        diagnostics = diagnose(result.posterior, trend, sample)
+        starts, size = _starts(start, start.kernel or kernel, size, trend, sample, hint, problem)
+        result = _trained(settings, problem, starts, size, controls, warm)
+        diagnostics = diagnose(result.posterior, trend, sample) | {"varying": varying}
     report = Report(
         n_rows=found.moments.n,
         n_dropped=n_rows - found.moments.n,
@@ -120,7 +125,9 @@ def _prior_mean(
     sample = found.sample.y
     assert sample is not None
     likelihood: Likelihood = (
-        Bernoulli.of(sample, found.moments, centred, schema.labels)
+        Bernoulli.of(
+            sample, found.moments, centred, (False, True) if schema.boolean else schema.labels
+        )
         if settings.likelihood == "bernoulli"
         else Poisson.of(sample, found.moments, centred)
     )
@@ -152,7 +159,9 @@ def _hinted(
 
 def _named(hint: Hint, schema: Schema) -> Hint:
     is_time = tuple(column.kind == "time" for column in schema.input_columns)
-    return replace(hint, names=tuple(schema.input_names) if schema.named else (), is_time=is_time)
+    owners = tuple(i for i, column in enumerate(schema.columns) for _ in column.input_names)
+    names = tuple(schema.input_names) if schema.named else ()
+    return replace(hint, names=names, is_time=is_time, owners=owners)
 
 
 def _starts(

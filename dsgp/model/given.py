@@ -10,10 +10,8 @@ from dsgp.model.fitted import Model
 from dsgp.model.settings import Settings
 
 
-def warmed(settings: Settings, previous: Model, schema: Schema) -> Settings:
+def warmed(settings: Settings, previous: Model) -> Settings:
     """The settings with the last fit's parameters as the start."""
-    if previous.schema.input_names != schema.input_names:
-        raise ValueError("warm_start needs the same inputs as the last fit: set it to False")
     found = previous.posterior.parameters
     before, now = previous.settings.identity(), settings.identity()
 

@@ -13,7 +13,7 @@ from dsgp.maths.draws import Draws
 from dsgp.maths.exact import ExactPosterior
 from dsgp.maths.outputs import draw
 from dsgp.maths.posterior import Posterior, SparsePosterior
-from dsgp.maths.sums import noise_of
+from dsgp.maths.sums import Sums, noise_of
 from dsgp.maths.tallies import checksum
 from dsgp.model import file
 from dsgp.model.fitted import Model
@@ -112,8 +112,7 @@ def sample(model: Model, passes: Passes, count: int, seed: int) -> Any:
 
 def evaluate(model: Model, passes: Passes) -> dict[str, Any]:
     sums = passes.reduce(model.outputs.score, products=2)
-    if not sums:
-        raise ValueError(f"there is no usable row to score, of {passes.n_rows}")
+    _require_rows(len(sums), passes)
     targets, report = sums.pop("targets"), model.report
     means = {name: total / targets.n for name, total in sums.items()}
     found = model.likelihood.metrics(means, targets, (report.target_mean, report.target_variance))
@@ -123,26 +122,37 @@ def evaluate(model: Model, passes: Passes) -> dict[str, Any]:
 
 def objective(model: Model, passes: Passes, gradient: bool) -> float | tuple[float, Values]:
     fitted, parameters = model.posterior, model.posterior.parameters
-    if not passes.n_rows:
-        raise ValueError("there are no rows to take the objective over")
+
+    def reduce(job: Callable[[Any], Sums], *, products: float) -> Sums:
+        sums = passes.reduce(job, products=products)
+        _require_rows(sums.get("n", 1), passes)
+        return sums
+
     found: Posterior
     if not isinstance(fitted, SparsePosterior):
         memory.check_exact(passes.n_rows)
         with blas.one_thread:
-            found = ExactPosterior(parameters, *gathered(passes)[0])
+            rows = gathered(passes)[0]
+            _require_rows(len(rows.x), passes)
+            found = ExactPosterior(parameters, *rows)
             gradients = found.gradients() if gradient else {}
     elif model.likelihood.name != "gaussian":
         found, _, gradients = variational.maximise(
-            passes.reduce, model.likelihood, parameters, fitted, gradient=gradient
+            reduce, model.likelihood, parameters, fitted, gradient=gradient
         )
         gradients.pop("noise_variance", None)
     elif gradient:
-        found, gradients = collapsed.differentiate(passes.reduce, fitted.method, parameters)
+        found, gradients = collapsed.differentiate(reduce, fitted.method, parameters)
     else:
-        found = collapsed.condition(passes.reduce, fitted.method, parameters)
+        found = collapsed.condition(reduce, fitted.method, parameters)
     if not gradient:
         return found.objective
     return found.objective, {k: gradients[k] for k in parameters.values() if k in gradients}
+
+
+def _require_rows(found: int, passes: Passes) -> None:
+    if not found:
+        raise ValueError(f"there is no usable row, of {passes.n_rows}")
 
 
 def _predictor(model: Model, noisy: bool) -> Callable[[Block], np.ndarray]:

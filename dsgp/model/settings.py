@@ -78,8 +78,6 @@ class Settings:
         record = {f.name: getattr(self, f.name) for f in fields(self)}
         record["kernel"] = self.kernel and self.kernel.to_record()
         record["fixed"] = sorted(self.held)
-        if not isinstance(self.inducing, str):
-            record["inducing"] = np.asarray(self.inducing)
         if not isinstance(self.random_state, Integral):
             record["random_state"] = None
         return _storable(record)
@@ -131,6 +129,8 @@ def _storable(value: Any) -> Any:
     """The value with each duration as a string, and each sequence as a list."""
     if isinstance(value, timedelta | np.timedelta64):
         return f"{seconds(value):.9f}s"
+    if isinstance(value, set | frozenset):
+        return sorted(value)
     if isinstance(value, dict):
         return {name: _storable(item) for name, item in value.items()}
     if isinstance(value, str) or (isinstance(value, np.ndarray) and value.dtype.kind in "biufM"):

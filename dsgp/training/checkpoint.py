@@ -5,7 +5,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from dsgp import archive, disk
+from dsgp import archive
 
 _KIND, _VERSION = "dsgp checkpoint", 1
 
@@ -49,5 +49,4 @@ class Checkpoint:
             )
 
     def save(self, state: dict[str, Any]) -> None:
-        with disk.writing(f"the checkpoint in {self.folder}"):
-            archive.write(self._path, _KIND, _VERSION, {"identity": self._identity, "state": state})
+        archive.write(self._path, _KIND, _VERSION, {"identity": self._identity, "state": state})

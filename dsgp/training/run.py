@@ -55,7 +55,9 @@ class Run:
         """Why the run should stop in this stage, if it should."""
         if self.optimiser.stuck:
             # No step lowers the objective: either rounding hides the rest, or a wall is in the way.
-            flat = self.optimiser.value is not None and self.optimiser.steepness < 1e-3
+            # A bound that is found by iteration is known less exactly, and so is its slope.
+            level = 1e-2 if self.near else 1e-3
+            flat = self.optimiser.value is not None and self.optimiser.steepness < level
             return "converged" if flat else "no_progress"
         if self.optimiser.value is None and not (stage.last and self.iterations):
             return None

@@ -25,7 +25,7 @@ class Status(NamedTuple):
     stage: str
     rows: int = 0
     objective_per_row: float | None = None
-    #: The share of the planned work that is done. Most fits converge before it reaches 1.
+    #: A guess at the share of the time that has passed.
     fraction: float = 0.0
     seconds_left: float | None = None
 
@@ -67,6 +67,7 @@ class Trainer:
         self.runs: list[Run] = []
         self.history: list[Record] = []
         self._earlier = 0.0  # seconds spent before a checkpoint was resumed
+        self._fraction = 0.0
         self._pace = 0.0  # seconds for a unit of work in float64, at the last evaluation
 
     def fit(self) -> Result:
@@ -181,15 +182,23 @@ class Trainer:
         return self.starts.placed(parameters.kernel, parameters.noise_variance, stage.size)
 
     def _status(self, run: Run, stage: Stage) -> Status:
-        planned = [
-            s.work * min(s.iterations, s.evaluations, 3000 if s.batch else 300) for s in self.stages
-        ]
-        done = sum(planned[: self.index]) + min(stage.work * run.evaluations, planned[self.index])
-        left = (sum(planned) - done + stage.work) * self._pace / (1.7 if run.narrow else 1)
+        """A guess at what is left: a run that has levelled out will need few steps from here on."""
+        level = bool(run.gains) and run.gains[-1] < 3 * stage.tol and not stage.batch
+
+        def work_left(later: Stage, done: int) -> float:
+            usual = later.window + 3 if level else 120 if later.last else 30
+            most = min(later.iterations, later.evaluations)
+            steps = most if later.batch else min(max(usual, done + later.window), most)
+            return later.work * max(steps - done, 1)
+
+        work = work_left(stage, run.evaluations)
+        work += sum(work_left(later, 0) for later in self.stages[self.index + 1 :])
+        left, elapsed = work * self._pace / (1.7 if run.narrow else 1), self.controls.elapsed
         if self.controls.max_time is not None:
-            left = min(left, max(self.controls.max_time - self.controls.elapsed, 0))
+            left = min(left, max(self.controls.max_time - elapsed, 0))
+        self._fraction = max(self._fraction, elapsed / (elapsed + left or 1) * bool(self._pace))
         reached = run.score if np.isfinite(run.score) else None
-        return Status(stage.name, stage.rows, reached, done / sum(planned), left)
+        return Status(stage.name, stage.rows, reached, self._fraction, left)
 
 
 def conditioned(

@@ -103,6 +103,9 @@ def test_dropped_rows_keep_their_place_in_every_output():
         assert np.isnan(found[3]).all()
         assert_allclose(np.delete(found, 3, 0), np.delete(clean, 3, 0), atol=1e-10)
     assert gp.evaluate(x, Y[:5])["n_dropped"] == 1
+    for call in (gp.evaluate, gp.objective):
+        with pytest.raises(ValueError, match="no usable row"):
+            call(x, Y[:5] * np.nan)
 
 
 @pytest.mark.parametrize("bad", [-1.0, np.nan])

@@ -115,7 +115,9 @@ def test_the_density_of_a_count(y, mean, variance):
     assert_allclose(found["nlpd"], -np.log(expected), atol=1e-5)
 
 
-@pytest.mark.parametrize("names", [("late", "on time"), (-1, 1), (3.0, 7.0)])
+@pytest.mark.parametrize(
+    "names", [("late", "on time"), ("0", "1"), (False, True), (-1, 1), (3.0, 7.0)]
+)
 def test_labels_come_back_as_given_also_from_a_file(names, tmp_path):
     y = pd.Series(np.where(LABELS, names[1], names[0]))
     gp = dsgp.SparseGPClassifier(8, max_iter=3).fit(X, y)
@@ -123,6 +125,7 @@ def test_labels_come_back_as_given_also_from_a_file(names, tmp_path):
     gp.save(tmp_path / "classes.dsgp")
     loaded = dsgp.load(tmp_path / "classes.dsgp")
     assert loaded.classes_.tolist() == list(names)
+    assert (loaded.predict(X).dtype == bool) == (y.dtype == bool)
     assert_allclose(loaded.predict_proba(X), plain.predict_proba(X), atol=1e-8)
     assert loaded.score(X, y) == np.mean(loaded.predict(X) == y)
 

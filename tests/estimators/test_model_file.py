@@ -42,7 +42,7 @@ def test_the_file_is_json_and_plain_arrays(saved):
         assert json.loads(archive.read("dsgp.json"))["version"] == 1
         arrays = [name for name in archive.namelist() if name != "dsgp.json"]
         assert all(
-            np.load(archive.open(name), allow_pickle=False).dtype == float for name in arrays
+            np.load(archive.open(name), allow_pickle=False).dtype.kind in "fb" for name in arrays
         )
 
 

@@ -2,6 +2,7 @@ import dask.dataframe
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import dsgp
 
@@ -41,6 +42,10 @@ def test_each_window_equals_a_fit_by_hand(frame):
 @pytest.mark.parametrize(
     ("sizes", "expected"),
     [
+        (
+            {"test_size": np.timedelta64(10 * 86400 * 10**9, "ns")},
+            [[0, 9, 10, 19], [0, 19, 20, 29]],
+        ),
         ({}, [[0, 9, 10, 19], [0, 19, 20, 29]]),
         ({"train_size": 5, "test_size": 3, "gap": 2}, [[17, 21, 24, 26], [20, 24, 27, 29]]),
         (
@@ -68,6 +73,21 @@ def test_files_and_dask_frames_on_workers(frame, client, tmp_path):
     expected = walk(frame)
     assert walk(tmp_path / "rows.parquet", client=client) == expected
     assert walk(dask.dataframe.from_pandas(frame, npartitions=3)) == expected
+
+
+@pytest.mark.filterwarnings("ignore:left out")
+def test_a_grid_with_gaps():
+    values = np.random.default_rng(0).normal(size=(12, 5))
+    values[7, 2] = np.nan
+    grid = xr.DataArray(values, {"day": START + np.arange(12), "a": np.arange(5.0)}, name="y")
+    gp = dsgp.SparseGP(4, max_iter=1, missing="drop")
+    first = dsgp.walk_forward(gp, dsgp.open_data(grid, x="a"), time="day", n_splits=2)[0]
+    assert (days(first), first["n_train"], first["n"], first["n_dropped"]) == (
+        [0, 3, 4, 7],
+        20,
+        19,
+        1,
+    )
 
 
 def test_a_bad_row_is_named_by_its_place_in_the_whole(frame):

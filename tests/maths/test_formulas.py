@@ -48,6 +48,9 @@ def test_known_noise_alone():
     gp = at_start(Z, noise_variance=0, fixed="noise").fit(X, Y, y_variance=known)
     assert_allclose(gp.objective_, dense.sparse("tight", SE, Z, X, Y, known, Z, jitter=1e-8)[0])
     assert gp.set_params(max_iter=5).fit(X, Y, y_variance=known).noise_variance_ == 0
+    for call in (gp.objective, gp.loo, gp.update):
+        with pytest.raises(ValueError, match="every row's y_variance must be above 0"):
+            call(X, Y, y_variance=0)
 
 
 def test_exact_gp():

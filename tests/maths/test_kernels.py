@@ -103,7 +103,7 @@ def test_a_projection_finds_a_slanted_direction():
 
 def test_grid_search_over_a_kernels_parameter():
     x, y = dense.wavy(200, 1)
-    gp = dsgp.SparseGP(15, kernel=K.SquaredExponential(), max_iter=0)
+    gp = dsgp.SparseGP(15, max_iter=0)
     search = GridSearchCV(gp, {"kernel__lengthscale": [0.01, 0.7, 100]}, cv=2).fit(x, y)
     assert search.best_params_ == {"kernel__lengthscale": 0.7}
 

@@ -95,6 +95,18 @@ def test_warm_start_goes_on_from_the_last_fit():
     assert len(gp.set_params(n_inducing=12).fit(X, Y).inducing_) == 12
 
 
+@pytest.mark.parametrize("first", [(X * [0, 1], Y), (X, 0 * Y + 1)])
+def test_a_warm_start_does_not_inherit_what_was_constant(first):
+    assert dsgp.SparseGP(10, warm_start=True).fit(*first).fit(X, Y).score(X, Y) > 0.95
+
+
+def test_a_checkpoint_outranks_a_warm_start(tmp_path):
+    gp = dsgp.SparseGP(8, max_iter=8, warm_start=True)
+    gp.fit(X, Y, checkpoint=tmp_path, callback=lambda record: record["iteration"] == 20)
+    whole = dsgp.SparseGP(8, max_iter=8).fit(X, Y)
+    assert gp.fit(X, Y, checkpoint=tmp_path).objective_ == whole.objective_
+
+
 @pytest.mark.parametrize("failure", [np.nan, np.inf, "singular"])
 def test_a_failed_evaluation_is_backed_off_from(failure, monkeypatch):
     start = {"inducing": points(8), "kernel": K.SquaredExponential(1.0)}
