@@ -83,12 +83,12 @@ def test_a_sorted_store_is_thinned_over_its_whole_length(line, ax, store, client
     assert_allclose(ax.get_xlim(), [999.7, 1010.3], atol=0.02)
 
 
-def test_with_no_data_it_spans_the_inducing_points(line):
+def test_with_no_data_it_spans_the_training_rows(line):
     plt.switch_backend("agg")
     ax = plot.fit(line, show="std")
     plt.close(ax.figure)
     x, std = ax.lines[0].get_data()
-    assert x[0] < line.inducing_.min() < line.inducing_.max() < x[-1]
+    assert_allclose([x[0], x[-1]], [999.7, 1010.3], atol=0.05)
     assert_allclose(std, line.predict(x[:, None], return_std=True, include_noise=False)[1])
 
 
@@ -119,6 +119,11 @@ def test_a_slice_over_time_holds_the_other_columns(wide, ax):
 def test_a_time_can_be_held(wide, ax, when):
     plot.fit(wide, TABLE, ax=ax, columns=-1, at={"when": when})
     assert ax.get_title().startswith("at when = 2024-01-05T06:00, site = south")
+
+
+def test_with_no_data_a_slice_is_through_the_middle_of_the_training_rows(wide, ax):
+    title = plot.fit(wide, ax=ax).get_title()
+    assert title == f"at site = south, idle = {TABLE.idle.median():.4g}"
 
 
 def test_by_default_a_map_is_over_the_two_strongest_columns(wide, ax):

@@ -55,10 +55,11 @@ def fit(
         One or two names or positions, for the axes. By default the two most relevant.
     at
         Values for other columns, such as `{"site": "north"}`. By default each is held at its
-        median or commonest level: in the data, or else among the inducing points.
+        median or commonest level in the data. With no data, the medians are those of training,
+        and the level is one that most rows had, or else the first.
     limits
         Ends for the axes, such as `{"depth": (0, 9)}`. By default those of the data, or else of
-        the inducing points.
+        a sample of the training rows.
     show : {"mean", "std"}
         "std" draws how uncertain the function is, without the noise.
     """
@@ -68,8 +69,9 @@ def fit(
     if X is None and y is not None:
         raise ValueError("y needs its X")
     at_least("max_points", max_points, Integral, 1)
-    view = Slice.of(model, columns, at or {}, model.inducing)  # refuses a bad call before the pass
-    rows, total, corners = None, 0, model.inducing
+    # The least, median and most of each input in training.
+    rows, total, corners = None, 0, model.report.diagnostics["typical"]
+    view = Slice.of(model, columns, at or {}, corners[1:2])  # refuses a bad call before the pass
     if X is not None:
         rows, total, corners = _thinned(model, gp._targets(X, y, 0, client), max_points)
         view = Slice.of(model, columns, at or {}, rows.x)

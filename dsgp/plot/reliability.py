@@ -47,7 +47,8 @@ def calibration(
 
     if classes:
         rows, stated, seen = counts[:, counts[0] > 0]
-        ax.plot(stated / rows, seen / rows, "o-", label=f"{rows.sum():,.0f} rows")
+        p, words = stated / rows, f"{rows.sum():,.0f} rows, ± 2 sd of chance"
+        ax.errorbar(p, seen / rows, 2 * np.sqrt(p * (1 - p) / rows), fmt="o", lw=1, label=words)
         ax.set(xlabel="predicted probability", ylabel="share in the second class")
     else:
         covered = np.append(0, counts.cumsum()) / counts.sum()
