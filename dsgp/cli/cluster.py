@@ -17,10 +17,14 @@ from dsgp.cli.options import Command, say, stacked
 _LOCAL_SETTINGS = {
     # Dask keeps its last thousand messages for debugging, and ours hold M x M matrices.
     "distributed.admin.low-level-log-length": 0,
-    # Dask's own value has the allocator hand every temporary array back to the system.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
-    "distributed.worker.profile.enabled": False,
+    "distributed.worker.profile.enabled": False,  # it takes about 5% of a worker's time
 }
+#: Ctrl-C goes to the whole process group. It is for the command, which then closes its workers.
+_LEAVE_SIGNALS = """
+import signal
+for number in (signal.SIGINT, signal.SIGTERM):
+    signal.signal(number, signal.SIG_IGN)
+"""
 
 
 def options(command: Command) -> Command:
@@ -94,7 +98,9 @@ def connect(
     with ExitStack() as stack:
         timeout = timeout or configured_timeout()
         stack.enter_context(dask.config.set({**_LOCAL_SETTINGS, "dsgp.timeout": timeout}))
-        stack.enter_context(_quiet_dask())
+        # Dask logs tracebacks for faults that it recovers from, or that end in our own message.
+        logging.disable()
+        stack.callback(logging.disable, logging.NOTSET)
         if workers:
             client = Client(stack.enter_context(_local_cluster(workers)))
         else:
@@ -119,6 +125,7 @@ def _local_cluster(workers: int) -> Any:
         host="127.0.0.1",
         dashboard_address="127.0.0.1:0",
         silence_logs=logging.CRITICAL,
+        preload=[_LEAVE_SIGNALS],
     )
 
 
@@ -153,17 +160,3 @@ def _reach(address: str | None, scheduler_file: str | None, timeout: float) -> A
 def _close(client: Any) -> None:
     with suppress(OSError):  # a scheduler that is lost does not say goodbye
         client.close(timeout=5)
-
-
-@contextmanager
-def _quiet_dask() -> Iterator[None]:
-    """Dask logs tracebacks for faults that it recovers from, or that end in our own message."""
-    loggers = [logging.getLogger(name) for name in ("distributed", "tornado", "asyncio")]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.CRITICAL + 1)
-    try:
-        yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)

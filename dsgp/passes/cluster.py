@@ -130,6 +130,8 @@ class Cluster:
         finally:
             for future in futures:  # which cancels the tasks, after an error or an interrupt
                 future.release()
+            # For debugging, a client keeps its last thousand messages, and ours hold matrices.
+            getattr(self.client.scheduler_comm, "recent_message_log", []).clear()
 
     def _homes(self, count: int) -> list[list[str]]:
         """A worker for each task. Neighbours share one, so their sums and caches stay on it."""

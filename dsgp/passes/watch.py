@@ -12,6 +12,7 @@ import dask
 from distributed import KilledWorker
 
 from dsgp._version import __version__
+from dsgp.passes import allocator
 
 _POLL = 0.5
 _MORE_MEMORY = (
@@ -88,14 +89,19 @@ class Watch:
 
     def _vet(self, workers: Collection[str]) -> None:
         """Dask compares its own versions across a cluster, but not those of other packages."""
-        client, known = self.client, _vetted[self.client]
-        if new := [worker for worker in workers if worker not in known]:
+        known = _vetted[self.client]
+
+        def run(asked: list[str], *call: Any) -> dict[str, Any]:
             # Not timed: the scheduler gives up on a worker that it cannot reach.
-            answers = self._wait(lambda: client.run(*_VERSION, workers=new, on_error="return"))
-            for worker, found in answers.items():
-                if isinstance(found, str | ImportError):
-                    _compare(f"the worker at {worker}", found)
-                    known.add(worker)
+            return self._wait(lambda: self.client.run(*call, workers=asked, on_error="return"))
+
+        if new := [worker for worker in workers if worker not in known]:
+            answers = run(new, *_VERSION)
+            new = [worker for worker in new if isinstance(answers.get(worker), str | ImportError)]
+            for worker in new:
+                _compare(f"the worker at {worker}", answers[worker])
+            run(new, allocator.relax)
+            known.update(new)
 
     def _vet_scheduler(self) -> None:
         if self.client not in _vetted:

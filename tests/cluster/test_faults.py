@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from subprocess import DEVNULL
+from subprocess import DEVNULL, PIPE
 
 import dask
 import numpy as np
@@ -92,6 +92,17 @@ def test_a_scheduler_that_freezes_and_then_dies(start, background, data, tmp_pat
         with pytest.raises(ConnectionError, match=r"lost the Dask scheduler.*connect anew"):
             fitting.result(20)
     client.close()
+
+
+def test_the_command_says_once_that_it_lost_the_scheduler(start, data, tmp_path):
+    with local_cluster(1, processes=False, protocol="tcp") as cluster:
+        options = "-o", "model.dsgp", "-m", "8", "--scheduler", cluster.scheduler_address
+        command = start(sys.executable, "-m", "dsgp", "fit", data, *options, stderr=PIPE)
+        until(lambda: cluster.scheduler.n_tasks)
+    lines = command.communicate(timeout=25)[1].splitlines()
+    first, last = (line for line in lines if not line.startswith("fit "))
+    assert (command.returncode, first) == (1, "1 worker, 1 thread")
+    assert last.startswith("Error: lost the Dask scheduler")
 
 
 def test_a_closed_client(own_cluster, data):

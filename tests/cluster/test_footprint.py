@@ -2,6 +2,8 @@
 
 import gc
 import os
+import platform
+import resource
 import shutil
 import sys
 from collections import Counter
@@ -42,6 +44,18 @@ def test_partial_sums_do_not_pile_up(client, monkeypatch, tmp_path):
     source = as_source(write(tmp_path / "small.zarr", *rows(1024)), target=True)
     found = Passes(source, 8, client=client).reduce(lambda b: dict(held(b)), products=2)
     assert sum(found.values()) == 512 and max(found) < 128
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="a setting of glibc's allocator")
+def test_workers_reuse_the_memory_of_temporaries(client, data):
+    def new_pages(blocks):
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        for _ in range(50):
+            np.ones(2**17)  # 256 pages
+        return [resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before]
+
+    passes = Passes(as_source(data, target=True), 8, client=client)
+    assert max(passes.reduce(new_pages, products=2)) < 5 * 256
 
 
 def test_workers_import_no_upper_layer(client, many_tasks, data, tmp_path):

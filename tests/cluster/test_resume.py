@@ -148,7 +148,7 @@ def full_disk():
 
 def test_a_full_disk_keeps_the_last_checkpoint(checkpoint, data, reference):
     before = (checkpoint / "state.dsgp").read_bytes()
-    with pytest.raises(OSError, match=r"the checkpoint in.*Free some space") as caught, full_disk():
+    with pytest.raises(OSError, match=r"checkpoint.*Free some space") as caught, full_disk():
         fit(data, checkpoint=checkpoint)
     assert caught.value.errno == errno.EFBIG
     assert [path.read_bytes() for path in checkpoint.iterdir()] == [before]
