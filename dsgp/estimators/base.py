@@ -155,7 +155,7 @@ class Estimator(BaseEstimator):
         self.kernel_ = copy.deepcopy(parameters.kernel)
         if model.likelihood.name == "gaussian":
             self.noise_variance_ = parameters.noise_variance
-        self.inducing_ = model.inducing
+        self.inducing_, self.jitter_ = model.inducing, parameters.jitter
         self.relevance_ = relevance(model)
         self.n_iter_, self.history_ = report.n_iter, copy.deepcopy(report.history)
         self.converged_, self.stop_reason_ = report.converged, report.stop_reason

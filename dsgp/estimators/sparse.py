@@ -54,7 +54,7 @@ class SparseGP(Regressor):
 
     Attributes
     ----------
-    objective_, kernel_, noise_variance_, inducing_
+    objective_, kernel_, noise_variance_, inducing_, jitter_
         The log objective on all rows, and the parameters that reach it.
     relevance_ : dict
         Each input's effect on the mean, as a share of the strongest input's.

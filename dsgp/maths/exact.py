@@ -27,7 +27,9 @@ class ExactPosterior(Posterior):
         self.parameters, self.y, self.known = replace(parameters, inducing=x), y, known
         n, kernel = len(x), parameters.kernel
         s = self.nugget = checked_noise(parameters.noise_variance + (0 if known is None else known))
-        self._tolerance = min(1e-8 * float(np.min(s)) / self.parameters.prior_variance, 1e-10)
+        self._tolerance = min(
+            1e-8 * float(np.min(s)) / (self.parameters.prior_variance or 1), 1e-10
+        )
         k = np.zeros((n, n))
         for start, stop in self._strips():
             strip = kernel.cross(x[start:stop], x[:stop], self._workspace())[0]

@@ -195,7 +195,7 @@ class Poisson(Likelihood):
     @classmethod
     def of(cls, sample: np.ndarray, targets: Moments, centred: bool) -> Self:
         offset = float(np.log(max(targets.mean[-1], 0.5 / targets.n))) if centred else 0.0
-        return cls(offset, bool(np.mean(sample % 1 == 0) >= 0.9))
+        return cls(offset, bool(np.mean(sample % 1 == 0) > 0.5))
 
     def encoded(self, y: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         _refuse(y < 0, y, numbers, "is negative, so it is not a count")

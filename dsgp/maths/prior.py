@@ -74,7 +74,10 @@ class Basis:
             matrix.flat[:: len(z) + 1] += jitter * matrix.diagonal().mean()
             return matrix
 
-        whiten = blas.inverted(blas.cholesky(jittered(k_mm.copy())))
+        # A linear kernel is zero at its origin, and then any basis will do.
+        whiten = blas.inverted(
+            blas.cholesky(jittered(k_mm.copy()) if k_mm.any() else np.eye(len(z)))
+        )
         return cls(parameters, whiten), lambda weights: backward(jittered(weights))
 
     def narrowed(self, dtype: Any) -> Self:

@@ -11,10 +11,14 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 @dataclass(frozen=True)
 class Distinct:
+    """Distinct values or rows in sorted order, up to a limit."""
+
     values: np.ndarray
+    most: int | None = None
 
     def __add__(self, other: "Distinct") -> "Distinct":
-        return Distinct(np.union1d(self.values, other.values))
+        both = np.concatenate([self.values, other.values])
+        return Distinct(np.unique(both, axis=0 if both.ndim > 1 else None)[: self.most], self.most)
 
 
 def lots(numbers: np.ndarray, seed: int) -> np.ndarray:
@@ -44,6 +48,10 @@ def _mixed(bits: np.ndarray) -> np.ndarray:
 
 def distinct_values(blocks: Iterable[Any]) -> Distinct:
     return Distinct(np.unique(np.concatenate([np.empty(0), *(block.x[:, 0] for block in blocks)])))
+
+
+def distinct_rows(width: int, most: int, blocks: Iterable[Any]) -> Distinct:
+    return sum((Distinct(block.x) for block in blocks), Distinct(np.empty((0, width)), most))
 
 
 def count_between(intervals: np.ndarray, blocks: Iterable[Any]) -> list[list[int]]:

@@ -8,9 +8,11 @@ import numpy as np
 from dsgp.data import MemorySource, Rows, Source
 from dsgp.maths.likelihoods import Likelihood
 from dsgp.maths.outputs import prepared
+from dsgp.maths.tallies import distinct_rows
 from dsgp.maths.trend import Trend
 from dsgp.objective.collapsed import Reduce
 from dsgp.passes import Block, Passes
+from dsgp.training.inducing import distinct
 from dsgp.training.survey import Survey, survey
 
 #: The survey's blocks are those of a model with this many inducing points.
@@ -72,6 +74,17 @@ class Feed:
             self._buffer = refill, self._drawn(refill, length)
         rows = self._buffer[1]
         return self._reader.held(rows.take(np.arange(place * n, place * n + n) % len(rows.x)), size)
+
+    def sites(self, size: int) -> np.ndarray | None:
+        """If the sample has no more than `size` distinct inputs, up to one more of the source's."""
+        x = self.sample.x[distinct(self.sample.x, size + 1)]
+        if len(x) > size:
+            return None
+        if self.in_order:
+            return x
+        job = partial(distinct_rows, x.shape[1], size + 1)  # a rare one may not have been drawn
+        x = np.vstack([x, self._reader.whole(_SURVEY_WIDTH, self._prepare)(job, products=0).values])
+        return x[distinct(x, size + 1)]
 
     def _over(self, n: int, size: int) -> Reduce:
         if n < self.n_rows:

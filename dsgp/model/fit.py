@@ -18,7 +18,7 @@ from dsgp.model.feed import Feed, Reader
 from dsgp.model.fitted import Model, Report
 from dsgp.model.given import given_inducing, warmed
 from dsgp.model.settings import Settings, digest, seed_of
-from dsgp.training import inducing, stages
+from dsgp.training import stages
 from dsgp.training.checkpoint import Checkpoint
 from dsgp.training.problem import ExactProblem, Problem, SparseProblem, VariationalProblem
 from dsgp.training.starts import Starts
@@ -27,6 +27,7 @@ from dsgp.training.trainer import Controls, Result, Status, Trainer, conditioned
 
 #: Start values are found from this many rows.
 _HINT_ROWS = 2**14
+_EXACT_JITTER = 1e-10
 
 
 def fit(
@@ -57,9 +58,16 @@ def fit(
     with blas.one_thread:
         likelihood, trend = _prior_mean(settings, kernel, found, schema)
         feed = Feed(reader, found, trend, likelihood, seed)
-        problem = _problem(settings, likelihood, feed, found)
+        start = _placed(start, feed, trend, size)
+        size = size if isinstance(start.inducing, str) else len(start.inducing)
+        problem = _problem(start, likelihood, feed, found)
         sample, hint = _hinted(schema, likelihood, trend, feed.sample, found.moments)
-        starts, size = _starts(start, start.kernel or kernel, size, trend, sample, hint, problem)
+        noise = None if start.noise_variance is None else float(start.noise_variance)
+        given, noisy = (
+            (start.kernel or kernel, noise, start.inducing),
+            isinstance(likelihood, Gaussian),
+        )
+        starts = Starts(*given, start.held, sample, hint, problem, noisy)
         result = _trained(settings, problem, starts, size, controls, warm)
         diagnostics = diagnose(result.posterior, trend, sample) | {"varying": varying}
     report = Report(
@@ -164,27 +172,16 @@ def _named(hint: Hint, schema: Schema) -> Hint:
     return replace(hint, names=names, is_time=is_time, owners=owners)
 
 
-def _starts(
-    start: Settings,
-    kernel: Kernel,
-    size: int,
-    trend: Trend,
-    sample: Rows,
-    hint: Hint,
-    problem: Problem,
-) -> tuple[Starts, int]:
-    """The starts, and M after its cap."""
-    z, fixed = start.inducing, start.held
-    sites = inducing.distinct(sample.x, size + 1)
-    if isinstance(z, np.ndarray):
-        z = z - trend.origin
-    elif start.method == "exact" or len(sites) <= size:
-        # With a point at every distinct input the model is exact, and nowhere is better.
-        size = min(size, len(sites))
-        z, fixed = sample.x[sites[:size]], fixed | {"inducing"}
-    noise = None if start.noise_variance is None else float(start.noise_variance)
-    noisy = start.likelihood == "gaussian"
-    return Starts(kernel, noise, z, fixed, sample, hint, problem, noisy), size
+def _placed(start: Settings, feed: Feed, trend: Trend, size: int) -> Settings:
+    """The settings with any inducing inputs that need no choosing, as the GP sees them."""
+    if not isinstance(start.inducing, str):
+        return replace(start, inducing=start.inducing - trend.origin)
+    sites = feed.sites(size)
+    if sites is None or len(sites) > size:
+        return start if sites is None else replace(start, inducing=sites[:size])
+    # With a point at every distinct input the model is exact, but for the jitter.
+    jitter = _EXACT_JITTER if start.jitter == "auto" else start.jitter
+    return replace(start, inducing=sites, fixed=start.held | {"inducing"}, jitter=jitter)
 
 
 def _trained(

@@ -11,7 +11,7 @@ from dsgp.kernels.base import Backward, Values, prefixed
 from dsgp.maths.methods import Method
 from dsgp.maths.posterior import SparsePosterior
 from dsgp.maths.prior import Basis, Parameters
-from dsgp.maths.sums import Sums, add_into, first_pass, folded_pass, second_pass
+from dsgp.maths.sums import add_into, first_pass, folded_pass, second_pass
 
 #: Up to this `rounding_risk`, the shorter forms of pass 2 are as good as the careful one.
 SAFE_RISK = 1e-5
@@ -20,7 +20,7 @@ _SAFE_NARROW_RISK = 0.01
 
 
 class Reduce(Protocol):
-    def __call__(self, job: Callable[[Any], Sums], *, products: float) -> Sums:
+    def __call__(self, job: Callable[[Any], Any], *, products: float) -> Any:
         """Sum `job` over all rows. It costs `products` times M^2 flops a row."""
 
 

@@ -88,7 +88,8 @@ class SparseProblem:
         if self._jitter is not None:
             return self._jitter
         noise = parameters.noise_variance + self._least_noise
-        return float(np.clip(1e-4 * noise / (parameters.prior_variance or 1.0), 1e-10, 1e-6))
+        wanted = np.clip(3e-4 * noise / (parameters.prior_variance or 1.0), 1e-10, 1e-6)
+        return float(f"1e{int(np.floor(np.log10(wanted) + 1e-9))}")  # in steps, to change seldom
 
     def work(self, n: int, size: int) -> float:
         return float(n + size) * size * (size + _SWEEPS)

@@ -100,7 +100,7 @@ class Run:
             self._widen(stage)
         elif moved and not self._nearly_done(stage):
             wanted = problem.jitter(parameters)
-            if not 0.1 * self.jitter <= wanted <= 10 * self.jitter:
+            if wanted != self.jitter:
                 self.jitter = wanted  # this changes the objective, so it is kept between restarts
                 self._restart()
         return moved

@@ -43,7 +43,7 @@ def sample_size(n_inducing: int, n_inputs: int) -> int:
 
 def survey(reduce: Reduce, n_rows: int, size: int, seed: int) -> Survey:
     """Survey a source, with a sample of about `size` of its usable rows, or all if it has fewer."""
-    sums = reduce(partial(_survey, seed, size / max(n_rows, 1)), products=0)
+    sums = reduce(partial(_survey, seed, size / max(n_rows, 1), None), products=0)
     if "moments" not in sums:
         raise ValueError(
             f"all {n_rows} rows have a missing value, so there is nothing to fit"
@@ -51,10 +51,11 @@ def survey(reduce: Reduce, n_rows: int, size: int, seed: int) -> Survey:
             else "found 0 sample(s): there are no rows to fit"
         )
     usable = sums["moments"].n
-    if n_rows > size and (usable <= size or usable < n_rows / 2):
-        sums = reduce(partial(_survey, seed, size / usable), products=0)
-    numbers = np.concatenate(sums["numbers"])
-    order = np.argsort(lots(numbers, seed))
+    if n_rows > max(size, usable):  # draw again, as if the dropped rows had never been there
+        firsts, counts = np.transpose(sums["blocks"])
+        ranks = dict(zip(firsts.tolist(), (np.cumsum(counts) - counts).tolist(), strict=True))
+        sums = reduce(partial(_survey, seed, size / usable, ranks), products=0)
+    numbers, order = np.concatenate(sums["numbers"]), np.argsort(np.concatenate(sums["lots"]))
     return Survey(
         sums["moments"],
         Rows.join(sums["rows"]).take(order),
@@ -72,18 +73,24 @@ class _Least:
         return _Least(min(self.value, other.value))
 
 
-def _survey(seed: int, share: float, blocks: Iterable[Any]) -> Sums:
+def _survey(seed: int, share: float, ranks: dict[int, int] | None, blocks: Iterable[Any]) -> Sums:
+    """`ranks` gives, for each block's first row, the count of usable rows before it."""
     sums: Sums = {}
     for block in blocks:
-        drawn = lots(block.row, seed) < share
+        first, count = int(block.row[0]), len(block.row)
+        chances = lots(ranks[first] + np.arange(count) if ranks else block.row, seed)
+        drawn = chances < share
         terms = {
             "moments": Moments.of(block.x, block.y),
             "checksum": checksum([block]),
             "rows": [block.rows.take(drawn)],
             "numbers": [block.row[drawn]],
+            "lots": [chances[drawn]],
+            "blocks": [(first, count)],
             "least": _Least(0.0 if block.variance is None else float(block.variance.min())),
         }
         add_into(sums, terms)
     if sums:
-        sums["rows"], sums["numbers"] = [Rows.join(sums["rows"])], [np.concatenate(sums["numbers"])]
+        sums["rows"] = [Rows.join(sums["rows"])]
+        sums |= {name: [np.concatenate(sums[name])] for name in ("numbers", "lots")}
     return sums

@@ -40,10 +40,40 @@ def test_few_distinct_sites_cap_m_and_give_the_exact_gp(method, rng):
     gp = dsgp.SparseGP(40, method=method).fit(x, y)
     exact, test = as_exact(gp, x, y), points(20, seed=3)
     assert len(gp.inducing_) == 12
-    assert_allclose(gp.objective_, exact.objective_, atol=0.1)
+    assert_allclose(gp.objective_, exact.objective_, atol=1e-3)
     assert_allclose(
         gp.predict(test, return_std=True), exact.predict(test, return_std=True), atol=2e-3
     )
+
+
+def test_a_rare_site_counts_although_the_sample_misses_it(rng):
+    x = rng.integers(0, 10, (300_000, 1)).astype(float)
+    x[777] = 50
+    gp = dsgp.SparseGP(20, max_iter=5).fit(x, np.sin(x[:, 0]) + 0.01 * rng.normal(size=len(x)))
+    assert sorted(gp.inducing_[:, 0]) == [*range(10), 50]
+    assert_allclose(gp.predict([[50]]), np.sin(50), atol=0.05)
+
+
+@pytest.mark.filterwarnings("ignore:left out")
+def test_dropping_rows_of_a_large_source_equals_filtering_them():
+    x, y = dense.wavy(50_000)
+    y[1000:2500] = np.nan
+    dropped = dsgp.SparseGP(8, missing="drop", max_iter=5).fit(x, y)
+    filtered = dsgp.SparseGP(8, max_iter=5).fit(x[~np.isnan(y)], y[~np.isnan(y)])
+    assert_allclose(dropped.inducing_, filtered.inducing_, atol=1e-8)
+
+
+def test_the_fitted_parameters_reproduce_the_fit():
+    x, y = dense.wavy(120, noise=0.03)
+    gp = dsgp.SparseGP(20).fit(x, y)
+    start = {"kernel": gp.kernel_, "inducing": gp.inducing_, "noise_variance": gp.noise_variance_}
+    again = dsgp.SparseGP(**start, max_iter=0).fit(x, y)
+    assert (again.objective_, again.jitter_) == (gp.objective_, gp.jitter_)
+
+
+@pytest.mark.parametrize("kind", [dsgp.SparseGP, dsgp.ExactGP])
+def test_a_linear_kernel_on_one_site(kind):
+    assert_allclose(kind(kernel=K.Linear()).fit(np.ones((3, 2)), [1, 2, 6]).predict([[1, 1]]), 3)
 
 
 @pytest.mark.parametrize("n", [1, 2, 25])
@@ -175,11 +205,7 @@ def test_intervals_hold_their_share_through_every_stage(store):
     x, y = dense.wavy(70_000, noise=0.5)
     gp = dsgp.SparseGP(24).fit(store(x[:60_000], y[:60_000], chunk=7000))
     assert_allclose(gp.evaluate(x[60_000:], y[60_000:])["coverage95"], 0.95, atol=0.01)
-    assert [*dict.fromkeys(record["stage"] for record in gp.history_)] == [
-        "race",
-        "sample",
-        "all rows",
-    ]
+    assert [*dict.fromkeys(record["rows"] for record in gp.history_)] == [2048, 8192, 60_000]
     assert_allclose(gp.objective(x[:60_000], y[:60_000]), gp.objective_, rtol=1e-12)
 
 
