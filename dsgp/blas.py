@@ -78,10 +78,10 @@ def ger(total: np.ndarray, column: np.ndarray, row: np.ndarray) -> None:
     _call("ger", total.dtype, n, m, 1.0, row, 1, column, 1, total, n)
 
 
-def mirrored(upper: np.ndarray) -> np.ndarray:
-    """The symmetric matrix of a sum made by `syrk`, whose lower triangle is zero."""
-    full = upper + upper.T
-    np.fill_diagonal(full, upper.diagonal())
+def mirrored(triangle: np.ndarray) -> np.ndarray:
+    """The symmetric matrix with this triangle. The other triangle must be zero."""
+    full = triangle + triangle.T
+    np.fill_diagonal(full, triangle.diagonal())
     return full
 
 
@@ -98,9 +98,14 @@ def inverted(lower: np.ndarray) -> np.ndarray:
     return lapack.dtrtri(lower.T, lower=False)[0].T
 
 
+def lower_gram(lower: np.ndarray) -> np.ndarray:
+    """The lower triangle of lower.T @ lower."""
+    return lapack.dlauum(lower.T, lower=False)[0].T
+
+
 def gram(lower: np.ndarray) -> np.ndarray:
     """lower.T @ lower."""
-    return mirrored(lapack.dlauum(lower.T, lower=False)[0])
+    return mirrored(lower_gram(lower))
 
 
 def solved(lower: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -61,14 +61,14 @@ class ExactPosterior(Posterior):
     def gradients(self) -> Values:
         """Of the log marginal likelihood, through dF/dK = (alpha alpha' - K^-1) / 2."""
         x, kernel = self.parameters.inducing, self.parameters.kernel
-        weights = blas.gram(self.basis.whiten)
+        weights = blas.lower_gram(self.basis.whiten)
         blas.ger(weights, -self.alpha, self.alpha)
         found: Values = dict.fromkeys(kernel.values(), 0.0)
         for start, stop in self._strips():  # the lower triangle stands for the upper one too
             space = self._workspace()
             backward = kernel.cross(x[start:stop], x[:stop], space)[1]
             strip = space.copy(weights[start:stop, :stop])
-            strip[:, start:] /= 2
+            strip[:, start:] *= np.tri(stop - start) - np.eye(stop - start) / 2
             for name, value in backward(strip).parameters.items():
                 found[name] = found[name] - value
         return {"noise_variance": -np.trace(weights) / 2} | prefixed("kernel", found)
