@@ -110,7 +110,9 @@ class Cluster:
         # is given a home. Those that read a Dask collection's chunks had better follow them.
         inputs = {key for task in spread for key in graph[task].dependencies if key in graph}
         homes = dict(zip(spread, self._homes(len(spread)), strict=True))
-        notes = {"workers": homes.get, "allow_other_workers": True}
+        # They run in the rows' order, after any addition: in Dask's own order, sums pile up.
+        turns = {key: -(i + 1) / len(spread) for i, key in enumerate(spread)}
+        notes = {"workers": homes.get, "allow_other_workers": True, "priority": turns.get}
         layers = {
             "spread": MaterializedLayer(
                 {key: graph[key] for key in spread},

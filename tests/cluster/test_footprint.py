@@ -6,7 +6,7 @@ import platform
 import resource
 import shutil
 import sys
-from collections import Counter
+import time
 from subprocess import PIPE
 
 import dask
@@ -37,13 +37,14 @@ def test_partial_sums_do_not_pile_up(client, monkeypatch, tmp_path):
     def held(blocks):
         from distributed import get_worker
 
-        return Counter([len(get_worker().data)])
+        time.sleep(0.004)  # or the workers would outrun the scheduler
+        return [len(get_worker().data)]
 
     monkeypatch.setattr(layout, "leaves", lambda n, width: layout.even_cuts(n, 512))
     monkeypatch.setattr(layout, "task_count", lambda *_, **__: 512)
     source = as_source(write(tmp_path / "small.zarr", *rows(1024)), target=True)
-    found = Passes(source, 8, client=client).reduce(lambda b: dict(held(b)), products=2)
-    assert sum(found.values()) == 512 and max(found) < 128
+    found = Passes(source, 8, client=client).reduce(held, products=2)
+    assert len(found) == 512 and np.median(found) < 64
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="a setting of glibc's allocator")
