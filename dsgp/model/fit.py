@@ -201,6 +201,7 @@ def _trained(
         min(n_sample, largest),
         size,
         problem.work,
+        width=starts.sample.x.shape[1],
         race_rows=512 if settings.method == "exact" else max(2048, 8 * race_size),
         race_size=race_size,
         # A start that is given whole may be an optimum, which a sample would only spoil.

@@ -46,6 +46,7 @@ def plan(
     size: int,
     work: Callable[[int, int], float],
     *,
+    width: int,
     race_rows: int,
     race_size: int,
     direct: bool,
@@ -57,9 +58,10 @@ def plan(
 
     def stage(name: str, rows: int, size: int, iterations: int, keep: int, slack: float) -> Stage:
         # A cheap objective is worth climbing to the top. A costly one is left once a further
-        # hundred iterations would add 0.003 nats a row, which held-out scores can hardly show.
-        cost = work(rows, size)
-        default = min(max(1e-12 * cost, 1e-8), 3e-5) * slack
+        # hundred iterations would add a few thousandths of a nat a row: sooner if there are few
+        # rows to a parameter, since less of that gain then carries over to new rows.
+        cost, useful = work(rows, size), min(max(3e-4 * size * width / rows, 1e-5), 4e-5)
+        default = min(max(1e-12 * cost, 1e-8), useful) * slack
         last = name == "all rows"
         evaluations = 2 * iterations + 10
         if last and max_iter is None:
