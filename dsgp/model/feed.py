@@ -26,18 +26,20 @@ class Reader:
         self.source, self.n_rows = source, n_rows
         self._passes = partial(Passes, client=client, drop=drop)
 
-    def whole(self, size: int, prepare: Any = None) -> Reduce:
-        return self._passes(self.source, size, n_rows=self.n_rows, prepare=prepare).reduce
+    def whole(self, size: int, prepare: Any = None) -> Passes:
+        return self._passes(self.source, size, n_rows=self.n_rows, prepare=prepare)
 
-    def held(self, rows: Rows, size: int) -> Reduce:
-        return self._passes(MemorySource(rows, self.source.schema), size).reduce
+    def held(self, rows: Rows, size: int) -> Passes:
+        return self._passes(MemorySource(rows, self.source.schema), size)
 
     def survey(self, size: int, seed: int) -> Survey:
-        found = survey(self.whole(_SURVEY_WIDTH), self.n_rows, size, seed)
+        found = survey(self.whole(_SURVEY_WIDTH).reduce, self.n_rows, size, seed)
         if not found.complete or found.moments.n == self.n_rows:
             return found
         # Again without the dropped rows, so that the fit equals that of the filtered data.
-        again = survey(self.held(found.in_order(), _SURVEY_WIDTH), found.moments.n, size, seed)
+        again = survey(
+            self.held(found.in_order(), _SURVEY_WIDTH).reduce, found.moments.n, size, seed
+        )
         return again.numbered(np.sort(found.numbers))
 
 
@@ -60,7 +62,7 @@ class Feed:
     def over(self, n: int, size: int) -> Reduce:
         """The last one is kept, since it may have sent its rows to a cluster."""
         if not self._last or self._last[0] != (n, size):
-            self._last = (n, size), self._over(n, size)
+            self._last = (n, size), self._over(n, size).reduce
         return self._last[1]
 
     def batch(self, number: int, n: int, size: int) -> Reduce:
@@ -73,7 +75,9 @@ class Feed:
         if not self._buffer or self._buffer[0] != refill:
             self._buffer = refill, self._drawn(refill, length)
         rows = self._buffer[1]
-        return self._reader.held(rows.take(np.arange(place * n, place * n + n) % len(rows.x)), size)
+        return self._reader.held(
+            rows.take(np.arange(place * n, place * n + n) % len(rows.x)), size
+        ).reduce
 
     def sites(self, size: int) -> np.ndarray | None:
         """If the sample has no more than `size` distinct inputs, up to one more of the source's."""
@@ -83,10 +87,15 @@ class Feed:
         if self.in_order:
             return x
         job = partial(distinct_rows, x.shape[1], size + 1)  # a rare one may not have been drawn
-        x = np.vstack([x, self._reader.whole(_SURVEY_WIDTH, self._prepare)(job, products=0).values])
+        x = np.vstack(
+            [x, self._reader.whole(_SURVEY_WIDTH, self._prepare).reduce(job, products=0).values]
+        )
         return x[distinct(x, size + 1)]
 
-    def _over(self, n: int, size: int) -> Reduce:
+    def threads(self, n: int, size: int) -> int:
+        return self._over(n, size).threads(products=4)
+
+    def _over(self, n: int, size: int) -> Passes:
         if n < self.n_rows:
             return self._reader.held(self.sample.take(slice(n)), size)
         if self.in_order:

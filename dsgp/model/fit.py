@@ -63,11 +63,8 @@ def fit(
         problem = _problem(start, likelihood, feed, found)
         sample, hint = _hinted(schema, likelihood, trend, feed.sample, found.moments)
         noise = None if start.noise_variance is None else float(start.noise_variance)
-        given, noisy = (
-            (start.kernel or kernel, noise, start.inducing),
-            isinstance(likelihood, Gaussian),
-        )
-        starts = Starts(*given, start.held, sample, hint, problem, noisy)
+        kernel, noisy = start.kernel or kernel, isinstance(likelihood, Gaussian)
+        starts = Starts(kernel, noise, start.inducing, start.held, sample, hint, problem, noisy)
         result = _trained(settings, problem, starts, size, controls, warm)
         diagnostics = diagnose(result.posterior, trend, sample) | {"varying": varying}
     report = Report(
@@ -132,10 +129,9 @@ def _prior_mean(
         return Gaussian(), Trend.fit(settings.trend, found.moments, shift=shift)
     sample = found.sample.y
     assert sample is not None
+    labels = (False, True) if schema.boolean else schema.labels
     likelihood: Likelihood = (
-        Bernoulli.of(
-            sample, found.moments, centred, (False, True) if schema.boolean else schema.labels
-        )
+        Bernoulli.of(sample, found.moments, centred, labels)
         if settings.likelihood == "bernoulli"
         else Poisson.of(sample, found.moments, centred)
     )

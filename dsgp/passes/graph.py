@@ -98,6 +98,11 @@ class Passes:
         chunks = tuple(stop - start for start, stop in ranges), (n_outputs,)
         return dask.array.Array(graph, keys[0][0], chunks, meta=np.empty((0, 0)))
 
+    def threads(self, products: float) -> int:
+        """How many threads a `reduce` would keep busy."""
+        runner, leaves = self._runner(products), layout.leaves(self.n_rows, self.width)
+        return min(self._task_count(runner, products), len(leaves), runner.threads)
+
     def _seconds(self, products: float) -> float:
         """A rough time on one core."""
         columns = len(self.source.schema.input_names)

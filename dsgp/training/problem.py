@@ -35,6 +35,9 @@ class Feed(Protocol):
     def batch(self, number: int, n: int, size: int) -> Reduce:
         """Over a minibatch of n random rows, which is the same each time for the same number."""
 
+    def threads(self, n: int, size: int) -> int:
+        """How many threads `over` keeps busy just now."""
+
 
 class Problem(Protocol):
     n_rows: int
@@ -53,6 +56,9 @@ class Problem(Protocol):
 
     def work(self, n: int, size: int) -> float:
         """The relative cost of an evaluation on n rows with `size` inducing points."""
+
+    def threads(self, n: int, size: int) -> int:
+        """How many threads share that work."""
 
 
 class SparseProblem:
@@ -93,6 +99,9 @@ class SparseProblem:
 
     def work(self, n: int, size: int) -> float:
         return float(n + size) * size * (size + _SWEEPS)
+
+    def threads(self, n: int, size: int) -> int:
+        return self.feed.threads(n, size)
 
 
 class VariationalProblem(SparseProblem):
@@ -152,3 +161,6 @@ class ExactProblem:
 
     def work(self, n: int, size: int) -> float:
         return n**3 / 4
+
+    def threads(self, n: int, size: int) -> int:
+        return 1

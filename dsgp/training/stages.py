@@ -35,6 +35,10 @@ class Stage:
     batch: int | None = None
 
     @property
+    def step_rows(self) -> int:
+        return self.batch or self.rows
+
+    @property
     def window(self) -> int:
         """Convergence is judged on the mean gain of this many iterations: fewer, if costly."""
         return 10 if self.work < 2**32 else 4

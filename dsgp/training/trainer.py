@@ -11,6 +11,7 @@ from dsgp.maths.posterior import Posterior
 from dsgp.maths.prior import Parameters
 from dsgp.training.checkpoint import Checkpoint
 from dsgp.training.minibatch import MinibatchRun
+from dsgp.training.pace import Pace
 from dsgp.training.problem import Problem
 from dsgp.training.run import Run
 from dsgp.training.stages import Stage
@@ -68,7 +69,7 @@ class Trainer:
         self.history: list[Record] = []
         self._earlier = 0.0  # seconds spent before a checkpoint was resumed
         self._fraction = 0.0
-        self._pace = 0.0  # seconds for a unit of work in float64, at the last evaluation
+        self._pace = Pace(problem, stages)
 
     def fit(self) -> Result:
         self._begin()
@@ -110,14 +111,13 @@ class Trainer:
     def _optimise(self) -> str:
         must_step = self.controls.checkpoint is not None  # or a job that is requeued might stall
         while True:
-            stage, last = self.stages[self.index], self.stages[-1]
+            stage = self.stages[self.index]
             for run in self.runs:
                 while not (outcome := run.outcome(stage)):
-                    # The last pass has no gradient, and is needless if the posterior is at hand.
-                    needed = stage.work + (
-                        0 if run.posterior else 0.4 * self.problem.work(last.rows, last.size)
+                    needed = self._pace.step(stage) + (
+                        0 if run.posterior else self._pace.last_pass()
                     )
-                    if self.controls.late(self._pace * needed) and not must_step:
+                    if self.controls.late(needed) and not must_step:
                         return "max_time"
                     must_step = False
                     if self._step(run, stage):
@@ -128,10 +128,10 @@ class Trainer:
 
     def _step(self, run: Run, stage: Stage) -> bool:
         """One evaluation. Returns whether the callback asks to stop."""
-        before, counted, speed = self.controls.elapsed, run.evaluations, 1.7 if run.narrow else 1
+        before, counted, narrow = self.controls.elapsed, run.evaluations, run.narrow
         moved = run.step(self.problem, stage)
         if run.evaluations > counted:
-            self._pace = speed * (self.controls.elapsed - before) / stage.work
+            self._pace.note(stage, self.controls.elapsed - before, narrow)
         if moved:
             self.history.append(
                 {
@@ -182,21 +182,10 @@ class Trainer:
         return self.starts.placed(parameters.kernel, parameters.noise_variance, stage.size)
 
     def _status(self, run: Run, stage: Stage) -> Status:
-        """A guess at what is left: a run that has levelled out will need few steps from here on."""
-        level = bool(run.gains) and run.gains[-1] < 3 * stage.tol and not stage.batch
-
-        def work_left(later: Stage, done: int) -> float:
-            usual = later.window + 3 if level else 120 if later.last else 30
-            most = min(later.iterations, later.evaluations)
-            steps = most if later.batch else min(max(usual, done + later.window), most)
-            return later.work * max(steps - done, 1)
-
-        work = work_left(stage, run.evaluations)
-        work += sum(work_left(later, 0) for later in self.stages[self.index + 1 :])
-        left, elapsed = work * self._pace / (1.7 if run.narrow else 1), self.controls.elapsed
+        left, elapsed = self._pace.left(run, self.index), self.controls.elapsed
         if self.controls.max_time is not None:
             left = min(left, max(self.controls.max_time - elapsed, 0))
-        self._fraction = max(self._fraction, elapsed / (elapsed + left or 1) * bool(self._pace))
+        self._fraction = max(self._fraction, elapsed / (elapsed + left) if left else 0.0)
         reached = run.score if np.isfinite(run.score) else None
         return Status(stage.name, stage.rows, reached, self._fraction, left)
 

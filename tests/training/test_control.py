@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dsgp
 from dsgp import kernels as K
+from dsgp.model.feed import Feed
 from dsgp.objective import collapsed
 from dsgp.training import trainer
 from tests import dense
@@ -66,24 +67,27 @@ def test_a_callback_sees_each_record_and_stops_the_fit():
     assert_allclose(gp.objective_, seen[-1]["objective"])
 
 
-def test_max_time_leaves_room_for_the_last_pass(monkeypatch):
-    """On a clock that counts a microsecond a row for each pass."""
+@pytest.mark.parametrize(("cores", "limit"), [(1, 0.5), (100, 0.1)])
+def test_max_time_leaves_room_for_the_last_pass(cores, limit, monkeypatch):
+    """On a clock that counts a microsecond a row, and shares all rows among the cores."""
     clock = [0.0]
 
     def timed(function, passes):
         def wrapped(*arguments):
             result = function(*arguments)
-            clock[0] += passes * 1e-6 * (result[0] if passes > 1 else result).sums["n"]
+            n = (result[0] if passes > 1 else result).sums["n"]
+            clock[0] += passes * 1e-6 * n / (cores if n == 200_000 else 1)
             return result
 
         return wrapped
 
+    monkeypatch.setattr(Feed, "threads", lambda _, n, size: cores if n == 200_000 else 1)
     monkeypatch.setattr(trainer.Controls, "elapsed", property(lambda _: clock[0]))
     monkeypatch.setattr(collapsed, "differentiate", timed(collapsed.differentiate, 3))
     monkeypatch.setattr(collapsed, "condition", timed(collapsed.condition, 1))
-    gp = dsgp.SparseGP(8, max_time=0.5).fit(*dense.wavy(200_000))
+    gp = dsgp.SparseGP(8, max_time=limit).fit(*dense.wavy(200_000))
     assert (gp.stop_reason_, gp.converged_, gp.n_rows_) == ("max_time", False, 200_000)
-    assert 0.4 < clock[0] <= 0.5
+    assert 0.8 * limit < clock[0] <= limit
 
 
 def test_warm_start_goes_on_from_the_last_fit():
