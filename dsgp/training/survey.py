@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,34 +43,43 @@ def sample_size(n_inducing: int, n_inputs: int) -> int:
 
 def survey(reduce: Reduce, n_rows: int, size: int, seed: int) -> Survey:
     """Survey a source, with a sample of about `size` of its usable rows, or all if it has fewer."""
-    sums = reduce(partial(_survey, seed, size / max(n_rows, 1), None), products=0)
-    if "moments" not in sums:
+    found = reduce(partial(_survey, seed, size / max(n_rows, 1), None), products=0).get("tally")
+    if found is None:
         raise ValueError(
             f"all {n_rows} rows have a missing value, so there is nothing to fit"
             if n_rows
             else "found 0 sample(s): there are no rows to fit"
         )
-    usable = sums["moments"].n
+    usable = found.moments.n
     if n_rows > max(size, usable):  # draw again, as if the dropped rows had never been there
-        firsts, counts = np.transpose(sums["blocks"])
+        firsts, counts = found.blocks.T
         ranks = dict(zip(firsts.tolist(), (np.cumsum(counts) - counts).tolist(), strict=True))
-        sums = reduce(partial(_survey, seed, size / usable, ranks), products=0)
-    numbers, order = np.concatenate(sums["numbers"]), np.argsort(np.concatenate(sums["lots"]))
-    return Survey(
-        sums["moments"],
-        Rows.join(sums["rows"]).take(order),
-        numbers[order],
-        sums["least"].value,
-        sums["checksum"] % 2**64,
-    )
+        found = reduce(partial(_survey, seed, size / usable, ranks), products=0)["tally"]
+    order = np.argsort(found.lots)
+    sample, numbers = found.rows.take(order), found.numbers[order]
+    return Survey(found.moments, sample, numbers, found.least_variance, found.checksum % 2**64)
 
 
-@dataclass(frozen=True)
-class _Least:
-    value: float
+class _Tally(NamedTuple):
+    moments: Moments
+    checksum: int
+    least_variance: float
+    rows: Rows
+    numbers: np.ndarray
+    lots: np.ndarray
+    #: Each block's first row and count of usable rows.
+    blocks: np.ndarray
 
-    def __add__(self, other: "_Least") -> "_Least":
-        return _Least(min(self.value, other.value))
+    def __add__(self, other: Any) -> "_Tally":
+        return _Tally(
+            self.moments + other.moments,
+            self.checksum + other.checksum,
+            min(self.least_variance, other.least_variance),
+            Rows.join([self.rows, other.rows]),
+            np.concatenate([self.numbers, other.numbers]),
+            np.concatenate([self.lots, other.lots]),
+            np.concatenate([self.blocks, other.blocks]),
+        )
 
 
 def _survey(seed: int, share: float, ranks: dict[int, int] | None, blocks: Iterable[Any]) -> Sums:
@@ -80,17 +89,14 @@ def _survey(seed: int, share: float, ranks: dict[int, int] | None, blocks: Itera
         first, count = int(block.row[0]), len(block.row)
         chances = lots(ranks[first] + np.arange(count) if ranks else block.row, seed)
         drawn = chances < share
-        terms = {
-            "moments": Moments.of(block.x, block.y),
-            "checksum": checksum([block]),
-            "rows": [block.rows.take(drawn)],
-            "numbers": [block.row[drawn]],
-            "lots": [chances[drawn]],
-            "blocks": [(first, count)],
-            "least": _Least(0.0 if block.variance is None else float(block.variance.min())),
-        }
-        add_into(sums, terms)
-    if sums:
-        sums["rows"] = [Rows.join(sums["rows"])]
-        sums |= {name: [np.concatenate(sums[name])] for name in ("numbers", "lots")}
+        tally = _Tally(
+            Moments.of(block.x, block.y),
+            checksum([block]),
+            0.0 if block.variance is None else float(block.variance.min()),
+            block.rows.take(drawn),
+            block.row[drawn],
+            chances[drawn],
+            np.array([[first, count]]),
+        )
+        add_into(sums, {"tally": tally})
     return sums
