@@ -54,16 +54,19 @@ def unmasked(values: Any) -> np.ndarray:
     """As a plain array, with NaN for whatever is masked."""
     if hasattr(values, "filled") and values.dtype.kind in "biuf":
         return values.astype(np.float64).filled(np.nan)
+    if hasattr(values, "filled") and values.dtype.kind in "mM":
+        return values.filled(np.array("NaT", values.dtype))
     return np.asarray(values)
 
 
 def _from_objects(values: np.ndarray, role: str) -> np.ndarray:
+    times = (hasattr(value, "isoformat") for value in values.flat if value is not None)
     try:
-        if values.size and hasattr(values.flat[0], "isoformat"):
-            return values.astype("datetime64[us]")
-        return values.astype(np.float64)
-    except ValueError as error:
-        raise ValueError(
+        # NumPy would take a whole number among times as microseconds.
+        return values.astype("datetime64[us]" if next(times, False) and all(times) else np.float64)
+    except (ValueError, TypeError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(
             f"{role}: {error}. Pass text, or times beside numbers, in a data frame"
         ) from None
 
@@ -121,7 +124,15 @@ class Arrays(Dataset):
         return [name for name in names if name not in (self.target, self.variance)]
 
     def survey(self) -> list[Field]:
-        return [with_text_parsed(self.field(name), self.options, {}) for name in self.arrays]
+        return [self._surveyed(name) for name in self.arrays]
+
+    def _surveyed(self, name: str) -> Field:
+        try:
+            field = self.field(name)
+        except (ValueError, TypeError) as error:
+            field = MemoryField(np.empty(0), self.label, name)
+            field.problems = {name: str(error)}
+        return with_text_parsed(field, self.options, {})
 
 
 class Stacked(Field):
@@ -172,6 +183,10 @@ def stack(label: str, parts: Sequence[Any], options: Options) -> Dataset | Field
     """Several arrays, or several sets of arrays, as one."""
     if all(isinstance(part, Field) for part in parts):
         return Stacked(parts)
+    if not any(isinstance(part, Field | Arrays) for part in parts):
+        from dsgp.data.variables import join_stores
+
+        return join_stores(parts, label, options)
     if not all(isinstance(part, Arrays) for part in parts):
         raise ValueError(f"{label} holds data of different kinds, which cannot be read as one")
 

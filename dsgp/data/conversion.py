@@ -11,10 +11,10 @@ from dsgp.data.fields import Dataset
 from dsgp.data.formats import open_any
 from dsgp.data.location import Location
 from dsgp.data.opening import Data
-from dsgp.data.output import create_array
+from dsgp.data.output import create_array, store_target
 from dsgp.data.roles import as_source
 from dsgp.data.schema import Column
-from dsgp.data.staging import check_output, drafting, target_of
+from dsgp.data.staging import check_output, drafting
 
 CHUNK_BYTES = 2**22
 
@@ -33,7 +33,7 @@ def convert(
     """
     import zarr
 
-    target, data = target_of(store, storage_options), Data.of(data)
+    target, data = store_target(store, storage_options), Data.of(data)
     check_output(target, overwrite)
     opened = open_any(data.source, "X", data.options)
     has_target = data.y is not None or (isinstance(opened, Dataset) and opened.target is not None)

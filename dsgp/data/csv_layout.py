@@ -116,14 +116,17 @@ def find_layout(location: Location) -> Layout:
 
 def _head(location: Location) -> tuple[str, bool]:
     """The start of a file, long enough for some rows, and whether that is all of it."""
-    with open_bytes(location) as file:
-        head = more = file.read(HEAD_BYTES)
-        while more and max(head.count(b"\n"), head.count(b"\r")) < 20 and len(head) < 2**26:
-            head += (more := file.read(len(head)))
-        whole = not file.read(1)
-    if head.count(b"\0", 0, 200) > 8:
-        raise ValueError(f"{location} is not UTF-8 text: save it as CSV with the UTF-8 encoding")
-    return head.decode("utf-8-sig", errors="replace"), whole
+    try:
+        with open_bytes(location) as file:
+            text = io.TextIOWrapper(file, "utf-8-sig", newline="")
+            head = more = text.read(HEAD_BYTES)
+            while more and max(head.count("\n"), head.count("\r")) < 20 and len(head) < 2**26:
+                head += (more := text.read(len(head)))
+            return head, not text.read(1)
+    except UnicodeDecodeError:
+        raise ValueError(
+            f"{location} is not UTF-8 text: save it as CSV with the UTF-8 encoding"
+        ) from None
 
 
 def _header(lines: list[Line], width: int) -> int | None:

@@ -1,8 +1,9 @@
 """CSV files, parsed once by Arrow into a scratch file of numbers."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -50,8 +51,8 @@ class CsvFile:
     def batches(self) -> Iterator[Any]:
         """The rows of data: not the empty rows below them, and never a row of totals."""
         waiting, last = [], None
-        for batch in self._blocks():
-            if (filled := _filled(batch)) is not None:
+        for batch, filled in self._marked():
+            if filled is not None:
                 if not self.options.row_for_row:
                     batch = batch.take(pc.indices_nonzero(filled))
                 elif not (ends := pc.indices_nonzero(filled)):
@@ -68,6 +69,19 @@ class CsvFile:
         if last is not None:
             self._check_end(last)
 
+    def _marked(self) -> Iterator[tuple[Any, Any]]:
+        """Each batch, and which of its rows have anything written in them, or None if all have.
+
+        A row of `NA` is a row. Only a second reading, started if need be, tells it from none.
+        """
+        with closing(self._blocks(as_written=True)) as again:
+            numbered = enumerate(again)
+            for i, batch in enumerate(self._blocks()):
+                filled = _filled(batch)
+                if filled is not None:
+                    filled = _filled(next(written for k, written in numbered if k == i))
+                yield batch, filled
+
     def _check_end(self, batch: Any) -> None:
         location, separator = self.layout.location, self.layout.separator.encode()
         for cells in batch.columns:
@@ -80,7 +94,7 @@ class CsvFile:
                 "closed, which hides the rows below it"
             )
 
-    def _blocks(self) -> Iterator[Any]:
+    def _blocks(self, as_written: bool = False) -> Generator[Any, None, None]:
         layout, faults = self.layout, []
         width = len(layout.names)
 
@@ -108,8 +122,9 @@ class CsvFile:
         )
         converting = pa.csv.ConvertOptions(
             column_types=dict.fromkeys(keys, pa.binary()),
-            null_values=BLANKS,
+            null_values=[""] if as_written else BLANKS,
             strings_can_be_null=True,
+            quoted_strings_can_be_null=not as_written,
         )
         try:
             with open_bytes(layout.location) as file:
@@ -134,7 +149,8 @@ def _filled(batch: Any) -> Any:
     """Which rows have any value, or None if all have."""
     if any(not cells.null_count for cells in batch.columns):
         return None
-    return reduce(pc.or_, (cells.is_valid() for cells in batch.columns))
+    filled = reduce(pc.or_, (cells.is_valid() for cells in batch.columns))
+    return filled if filled.false_count else None
 
 
 def _numbers(

@@ -47,8 +47,9 @@ class Field(ABC):
     label: str
     n_rows: int
     columns: tuple[Column, ...]
-    #: The columns' names come from the data.
+    #: The values are stored as booleans.
     boolean = False
+    #: The columns' names come from the data.
     named = True
     in_memory = False
     #: The rows come from a Dask graph.

@@ -4,6 +4,7 @@ import os
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import PurePosixPath
@@ -14,7 +15,7 @@ import numpy as np
 from dsgp.data.arrays import Arrays, array_field, stack, unmasked
 from dsgp.data.fields import Dataset, Field, MemoryField, Options
 from dsgp.data.frames import DaskFrame, Frame
-from dsgp.data.guard import guarded
+from dsgp.data.guard import guarded, locations_behind
 from dsgp.data.location import ZARR_MARKS, Location, zip_members
 from dsgp.data.raw import open_mapped, open_npy, open_npz
 from dsgp.extras import require
@@ -40,8 +41,10 @@ def open_any(source: Any, role: str, options: Options, as_array: bool = False) -
     """Open anything that a user may pass as `role`. `as_array` ignores a DataArray's grid."""
     if type(source) is np.ndarray and not source.dtype.names:
         return array_field(source, role)
-    libraries = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
     several = isinstance(source, list | tuple) and len(source) > 0
+    if several and (joined := _joined(source, role)) is not None:
+        return open_any(joined, role, options)
+    libraries = _libraries(source)
     if is_path(source) or (several and all(map(is_path, source)) and role == "X"):
         return _open_paths(source if several else [source], options)
     if isinstance(source, np.memmap) and (mapped := open_mapped(source, role)):
@@ -53,11 +56,17 @@ def open_any(source: Any, role: str, options: Options, as_array: bool = False) -
 
         if not (as_array and hasattr(source, "variable")):
             return Variables(source, role, options)
-        return open_any(source.data if source.chunks else source.values, role, options)
+        opened = open_any(source.data if source.chunks else source.values, role, options)
+        if isinstance(opened, Field) and (names := column_labels(source)):
+            pairs = zip(opened.columns, names, strict=True)
+            opened.columns, opened.named = tuple(replace(c, name=n) for c, n in pairs), True
+        return opened
     if "dask" in libraries and hasattr(source, "chunks"):
         from dsgp.data.dask_array import DaskField
 
-        return DaskField(guarded(source, options), role)
+        field = DaskField(guarded(source, options), role)
+        field.locations = locations_behind(source)
+        return field
     if "pandas" in libraries or "dask" in libraries:
         if getattr(source, "ndim", 0) == 1 and hasattr(source, "to_frame"):
             source = source.to_frame()
@@ -76,9 +85,47 @@ def is_path(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
+def column_labels(source: Any) -> list[str]:
+    """The words that label the columns of a 2-D DataArray, if it is one that has them."""
+    if "xarray" not in _libraries(source) or getattr(source, "ndim", 0) != 2:
+        return []
+    index: Any = getattr(source, "indexes", {}).get(source.dims[1])
+    words = index is not None and index.inferred_type == "string" and index.is_unique
+    return list(index) if words else []
+
+
+def _libraries(source: Any) -> set[str]:
+    return {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
+
+
+def _joined(parts: Sequence[Any], role: str) -> Any:
+    """Several data frames, or several of xarray's data sets, as one. None for any other list."""
+    if all(hasattr(part, "data_vars") for part in parts):
+        from dsgp.data.variables import combined
+
+        return combined(parts, role)
+    if not all(hasattr(part, "columns") and hasattr(part, "iloc") for part in parts):
+        return None
+    for i, part in enumerate(parts):
+        if set(part.columns) != set(parts[0].columns):
+            raise ValueError(f"{role}[{i}] does not have the same columns as {role}[0]")
+    lazy = any("dask" in _libraries(part) for part in parts)
+    return import_module("dask.dataframe" if lazy else "pandas").concat(list(parts))
+
+
 def _open_named(source: Any, names: Sequence[str], role: str, options: Options) -> Arrays:
     def field(name: str) -> Field:
-        return MemoryField(unmasked(source[name]), f"{role}[{name!r}]", name)
+        values, label = source[name], f"{role}[{name!r}]"
+        chunked = hasattr(values, "chunks") and _libraries(values) & {"zarr", "dask"}
+        if not chunked or values.dtype.kind in "OSUT":
+            return MemoryField(unmasked(values), label, name)
+        opened = open_any(values, label, options)
+        assert isinstance(opened, Field)
+        if values.ndim == 1:
+            opened.columns, opened.named = (replace(opened.columns[0], name=name),), True
+        elif not opened.named:
+            opened.describe_array(name, (opened.n_rows, len(opened.columns)), values.dtype)
+        return opened
 
     return Arrays(role, names, field, options)
 
@@ -94,6 +141,8 @@ def _open_paths(paths: Sequence[Any], options: Options) -> Dataset | Field:
     found = [item for place in given for item in place.attempt(partial(_expand, place))]
     kinds, locations = {kind for kind, _ in found}, [location for _, location in found]
     label = str(given[0]) + (f" and {len(given) - 1} more" if given[1:] else "")
+    if not found:
+        raise FileNotFoundError(f"{label} holds no data files")
     if len(kinds) > 1:
         raise ValueError(
             f"{label} holds several kinds of file ({', '.join(sorted(kinds))}): "
@@ -107,7 +156,7 @@ def _open_paths(paths: Sequence[Any], options: Options) -> Dataset | Field:
     else:
         parts = [place.attempt(partial(_open_arrays, kind, place, options)) for place in locations]
         opened = parts[0] if len(parts) == 1 else stack(label, parts, options)
-    opened.locations = locations
+    opened.locations = [*locations, *opened.locations]
     return opened
 
 
@@ -135,7 +184,7 @@ def _members(location: Location) -> list[str]:
 
 def _expand(location: Location) -> list[tuple[str, Location]]:
     """The kind and location of each file or store that a path, folder or pattern stands for."""
-    if not _kind_by_name(location) and any((location / mark).exists() for mark in ZARR_MARKS):
+    if not kind_by_name(location) and any((location / mark).exists() for mark in ZARR_MARKS):
         return [("zarr", location)]
     if not location.exists():
         found = location.glob() if re.search(r"[*?[]", str(location)) else []
@@ -144,7 +193,7 @@ def _expand(location: Location) -> list[tuple[str, Location]]:
     elif not location.is_folder():
         return [(_kind_of_file(location), location)]
     else:
-        found = [p for p in location.children() if _kind_by_name(p) or p.is_folder()]
+        found = [p for p in location.children() if kind_by_name(p) or p.is_folder()]
         if not found or ".zarr" in location.name:
             raise FileNotFoundError(
                 f"{location} is neither a zarr store nor a folder of data files"
@@ -155,13 +204,13 @@ def _expand(location: Location) -> list[tuple[str, Location]]:
     return [item for place in found for item in _expand(place)]
 
 
-def _kind_by_name(location: Location) -> str | None:
+def kind_by_name(location: Location) -> str | None:
     name = location.name.lower()
     return next((k for k, ending in ENDINGS.items() if re.search(rf"\.({ending})$", name)), None)
 
 
 def _kind_of_file(location: Location) -> str:
-    kind = _kind_by_name(location)
+    kind = kind_by_name(location)
     if kind == "zip":
         members = _members(location)
         if any(name.endswith(ZARR_MARKS) for name in members):

@@ -31,7 +31,12 @@ class Grid:
         self.dims, self._run = tuple(dims), run
         self.shape = tuple(dataset.sizes[dim] for dim in dims)
         coords = dataset.coords.variables
-        self.variables = {n: v for n, v in coords.items() if set(v.dims) <= set(dims)}
+        # A stacked dimension's tuples cannot be stored, and its levels say the same.
+        self.variables = {
+            name: v
+            for name, v in coords.items()
+            if set(v.dims) <= set(dims) and not getattr(v, "level_names", None)
+        }
 
     @cached_property
     def coords(self) -> dict[str, Any]:

@@ -4,21 +4,39 @@ import sys
 from typing import Any
 
 from dsgp.data.fields import Options
+from dsgp.data.location import Location
+
+
+def _zarr_behind(lazy: Any) -> Any:
+    """The zarr array that this is, or that one of xarray's lazy arrays reads. Otherwise None."""
+    while type(lazy).__module__.startswith("xarray."):
+        lazy = lazy.array if hasattr(lazy, "array") else getattr(lazy, "_array", None)
+    return lazy if isinstance(lazy, getattr(sys.modules.get("zarr"), "Array", ())) else None
+
+
+def _originals(array: Any) -> dict[str, Any]:
+    """The arrays that a Dask array's graph reads, by key."""
+    return {
+        name: getattr(layer[name], "value", layer[name])
+        for name, layer in array.__dask_graph__().layers.items()
+        if name.startswith("original-") and name in layer
+    }
+
+
+def locations_behind(lazy: Any) -> list[Location]:
+    """Where the zarr arrays are that a Dask array, or one of xarray's lazy arrays, reads."""
+    read = _originals(lazy).values() if hasattr(lazy, "__dask_graph__") else [lazy]
+    arrays = (array for array in map(_zarr_behind, read) if array is not None)
+    return [place / array.path for array in arrays if (place := Location.of_store(array.store))]
 
 
 def stored_behind(lazy: Any, options: Options) -> Any:
     """The `StoredArray` that a zarr array, or one of xarray's lazy arrays, reads all of."""
-    if "zarr" not in sys.modules:
+    inner = _zarr_behind(lazy)
+    if inner is None or inner.shape != lazy.shape:
         return None
-    from zarr import Array
-
     from dsgp.data.zarr_array import Place, StoredArray
 
-    inner = lazy
-    while type(inner).__module__.startswith("xarray."):
-        inner = inner.array if hasattr(inner, "array") else getattr(inner, "_array", None)
-    if not isinstance(inner, Array) or inner.shape != lazy.shape:
-        return None
     place = Place(inner.store)
     return None if place.store else StoredArray(place, inner, options.absent_chunks)
 
@@ -47,13 +65,13 @@ def guarded(array: Any, options: Options) -> Any:
     from dask.array import Array
     from dask.highlevelgraph import HighLevelGraph
 
-    graph, guards = array.__dask_graph__(), {}
-    for name, layer in graph.layers.items():
-        if name.startswith("original-") and name in layer:
-            lazy = getattr(layer[name], "value", layer[name])
-            if stored := stored_behind(lazy, options):
-                guards[name] = {name: _Guarded(lazy, stored)}
+    guards: dict[str, Any] = {
+        name: {name: _Guarded(lazy, stored)}
+        for name, lazy in _originals(array).items()
+        if (stored := stored_behind(lazy, options))
+    }
     if not guards:
         return array
+    graph = array.__dask_graph__()
     graph = HighLevelGraph({**graph.layers, **guards}, graph.dependencies)
     return Array(graph, array.name, array.chunks, meta=array._meta)

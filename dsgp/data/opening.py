@@ -70,13 +70,14 @@ def open_data(
         Accepted wherever `X` is. The rows are counted each time it is used.
     """
     data = Data.of(source)
-    options = Options(storage_options, absent_chunks, decimal, date_format)
+    options = vars(Options(storage_options, absent_chunks, decimal, date_format))
+    given = {name: value for name, value in options.items() if value != getattr(Options(), name)}
     data = replace(
         data,
         x=data.x if x is None else [x] if isinstance(x, str) else [str(name) for name in x],
         y=data.y if y is None else y,
         y_variance=data.y_variance if y_variance is None else y_variance,
-        options=data.options if options == Options() else options,
+        options=replace(data.options, **given),
     )
     opened = open_any(data.source, "X", data.options)
     names = [*(data.x or ()), *column_names(data.y, data.y_variance)]

@@ -10,11 +10,20 @@ from typing import Any
 import numpy as np
 
 from dsgp.data.boxes import box_shape, boxes, row_chunks
+from dsgp.data.formats import kind_by_name
 from dsgp.data.location import Location
 from dsgp.data.schema import STORE_VERSION
 from dsgp.data.source import Source
 from dsgp.data.staging import check_output, drafting, publish, remove, target_of
 from dsgp.extras import require
+
+
+def store_target(store: Any, storage_options: dict[str, Any] | None) -> Location:
+    """Where to write a zarr store. Under another format's name, nothing would open it."""
+    target = target_of(store, storage_options)
+    if kind_by_name(target):
+        raise ValueError(f"the output is a zarr store, a folder: end {target} in .zarr")
+    return target
 
 
 def create_array(
@@ -95,7 +104,7 @@ class ZarrOutput:
         overwrite: bool,
         storage_options: dict[str, Any] | None = None,
     ) -> None:
-        self._target = target_of(store, storage_options)
+        self._target = store_target(store, storage_options)
         self._draft = draft = self._target.with_ending(".partial")
         self._grid, self._overwrite = source.grid, overwrite
         check_output(self._target, overwrite, source.locations)
@@ -108,12 +117,14 @@ class ZarrOutput:
             draft, tuple(names), repr((token, list(names), shape, chunks)).encode()
         )
 
-        if not self.write.owns_draft():
-            if draft.exists() and not overwrite:
-                raise FileExistsError(
-                    f"{draft} is the unfinished output of another model or other data: "
-                    "discard it with overwrite=True (--overwrite)"
-                )
+        owned = self.write.owns_draft()
+        if not owned and draft.exists() and not overwrite:
+            raise FileExistsError(
+                f"{draft} is the unfinished output of another model or other data: "
+                "discard it with overwrite=True (--overwrite)"
+            )
+        # A draft that has lost its store was published by a call that stopped while tidying up.
+        if not (owned and (draft / "store").exists()):
             remove(draft)
             for name in names:
                 create_array(draft / "store" / name, shape, chunks, dims)
@@ -140,6 +151,7 @@ class ZarrOutput:
         with warnings.catch_warnings(action="ignore"):  # that this is not yet in the standard
             zarr.consolidate_metadata(store)
         publish(self._draft / "store", self._target)
+        remove(self._draft / "progress/token")  # first, so that half a draft is never carried on
         remove(self._draft)
 
 

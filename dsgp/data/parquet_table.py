@@ -38,6 +38,15 @@ def _plain_kind(stored: Any) -> Kind | None:
     return "number" if pa.types.is_integer(stored) or pa.types.is_floating(stored) else None
 
 
+def _blank_columns(metadata: Any) -> set[str]:
+    """The columns that hold only nulls. Their stored type says nothing of their kind."""
+    blank = list(range(metadata.num_columns))
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        nulls = {i: getattr(group.column(i).statistics, "null_count", 0) for i in blank}
+        blank = [i for i in blank if nulls[i] == group.num_rows]
+    return {metadata.schema.column(i).path for i in blank}
+
+
 class ParquetFile(Field):
     """Some columns of one file. `folders` holds the values in its path, as in `year=2024/`."""
 
@@ -47,6 +56,7 @@ class ParquetFile(Field):
             self.types = {field.name: field.type for field in file.schema_arrow}
             self.names = [*file.schema_arrow.names, *(n for n in folders if n not in self.types)]
             sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
+            self.blank = _blank_columns(file.metadata)
         self.edges = [0, *np.cumsum(sizes, dtype=int).tolist()]
         self.n_rows = self.edges[-1]
         self.layout = f"Parquet, row groups of up to {max(sizes, default=0):,} rows"
@@ -58,8 +68,9 @@ class ParquetFile(Field):
         self.own, self.parsers, self.token = list(own), list(parsers), cache.new_token()
         scanned = {}
         for name, parser in zip(own, parsers, strict=True):
-            kind = _plain_kind(self.types.get(name, pa.string()))
-            if kind:
+            if name in self.blank:
+                continue
+            if kind := _plain_kind(self.types.get(name, pa.string())):
                 parser.expect(kind, self.label)
             elif not parser.known or parser.kind == "time":
                 scanned[name] = parser

@@ -28,18 +28,16 @@ Where = Callable[[int], str]
 class Parser:
     """Turns a column into numbers. Text is numbered in the order in which its levels turn up.
 
-    With a `known` column, its kind is required and any other level is missing. `points` is false
-    where `1.234` may be a thousand and more.
+    With a `known` column, its kind is required and any other level is missing.
     """
 
-    def __init__(
-        self, name: str, options: Options, known: Column | None = None, points: bool = True
-    ) -> None:
+    def __init__(self, name: str, options: Options, known: Column | None = None) -> None:
         self.name, self.options, self.known = name, options, known
         self.kind: Kind | None = known.kind if known else None
         self.levels = {text: code for code, text in enumerate(known.levels if known else ())}
         self.counts: Counter[str] = Counter()
-        self.points = options.decimal == "." or (points and options.decimal is None)
+        #: False where `1.234` may be a thousand and more.
+        self.points = options.decimal != ","
         self.day_first: bool | None = None
         self.categorical = False
         self.problem: str | None = None
@@ -202,7 +200,7 @@ class Parser:
                 self.levels.setdefault(level, len(self.levels))
                 if len(self.levels) > MAX_LEVELS:
                     self.check_levels()
-            table[i] = self.levels.get(level, np.nan)
+            table[i] = self.levels.get(level, self.levels.get(_as_category(level), np.nan))
         return table[index]
 
     def merge(self, other: "Parser") -> None:
@@ -248,6 +246,11 @@ class Parser:
                     f"column {self.name!r} has {level!r} in {count} rows beside {usual!r} in "
                     f"{self.counts[usual]}. Spell them alike, or more unlike if they differ"
                 )
+
+
+def _as_category(text: str) -> str:
+    """`2.0` or `True`, as a file has them, spelt as the level that such a category gets."""
+    return text.lower() if text.lower() in ("true", "false") else re.sub(r"\b\.0+$", "", text)
 
 
 def _kind_of(counts: Counter[str]) -> Kind | None:

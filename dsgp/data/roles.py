@@ -9,8 +9,8 @@ import numpy as np
 
 from dsgp.data.arrays import label_field
 from dsgp.data.assemble import FieldSource
-from dsgp.data.fields import Dataset, Field, Ref
-from dsgp.data.formats import open_any
+from dsgp.data.fields import BATCH_VALUES, Dataset, Field, Ref
+from dsgp.data.formats import column_labels, open_any
 from dsgp.data.opening import Data, absent, check_names, column_names, listing
 from dsgp.data.schema import KIND_WORDS, Column, Schema
 from dsgp.data.source import MemorySource, Rows, Source
@@ -34,10 +34,15 @@ def as_source(
     if isinstance(X, Source):
         return X
     data = Data.of(X)
-    y = _single(data.y if y is None else y)
+    labels = bool(schema.labels) if schema else labels
+    y = _single(data.y if y is None else y, labels)
     variance = data.y_variance if y_variance is None else y_variance
     options = replace(data.options, row_for_row=not target or _is_array(y))
-    as_array = not schema.named if schema else _is_array(y) and data.x is None
+    if schema:
+        headings = column_labels(data.source)
+        as_array = not schema.named or any(column.name in headings for column in schema.columns)
+    else:
+        as_array = _is_array(y) and data.x is None
     opened = open_any(data.source, "X", options, as_array)
     found: dict[str, list[Ref]] = {}
     if isinstance(opened, Dataset):
@@ -50,7 +55,6 @@ def as_source(
     x_names = _input_names(opened, data.x, schema)
     names = [*x_names, *column_names(y, variance)]
     check_names(opened, names)
-    labels = bool(schema.labels) if schema else labels
     if isinstance(opened, Dataset):
         _require_inputs(x_names, opened.label)
         known = {name: Column(name) for name in column_names(None if labels else y, variance)}
@@ -87,7 +91,8 @@ def as_source(
         if not by_default and x_names != [column.name for column in schema.columns]:
             schema = replace(schema, arrays=tuple(x_names))
     source = FieldSource(schema, x, y_ref, variance)
-    source.grid, source.locations = getattr(opened, "grid", None), opened.locations
+    source.grid = getattr(opened, "grid", None)
+    source.locations = [place for part in (opened, *source.fields) for place in part.locations]
     return source
 
 
@@ -181,12 +186,13 @@ def _several_targets(what: str) -> ValueError:
     )
 
 
-def _single(y: Any) -> Any:
-    """A list of one name as that name."""
+def _single(y: Any, labels: bool) -> Any:
+    """A list of one name as that name. A longer list of words can only be the rows' labels."""
     if isinstance(y, list | tuple) and y and isinstance(y[0], str):
-        if len(y) > 1:
+        if len(y) == 1:
+            return y[0]
+        if not labels:
             raise _several_targets(f"y names {len(y)} columns")
-        return y[0]
     return y
 
 
@@ -228,9 +234,16 @@ def _match(x: list[Ref], schema: Schema, label: str) -> list[Ref]:
             "features as input"
         )
     for ref, column in zip(x, schema.columns, strict=True):
-        if ref.column.kind != column.kind:
+        if ref.column.kind != column.kind and not _is_blank(ref):
             raise ValueError(
                 f"the model's input {column.name!r} held {KIND_WORDS[column.kind]} in training, "
                 f"but in {label} it holds {KIND_WORDS[ref.column.kind]}"
             )
     return x
+
+
+def _is_blank(ref: Ref) -> bool:
+    """A column with no values is stored as numbers, whatever it was meant to hold."""
+    n_rows, step = ref.field.n_rows, max(BATCH_VALUES // len(ref.field.columns), 1)
+    batches = (ref.field.read(i, min(i + step, n_rows)) for i in range(0, n_rows, step))
+    return ref.column.kind == "number" and all(np.isnan(b[:, ref.at]).all() for b in batches)

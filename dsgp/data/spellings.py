@@ -21,12 +21,13 @@ def _number(point: str, group: str) -> str:
 
 NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
 _YEAR_LAST = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4})"
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(r?uary|ch|il|e|y|ust|t|t?ember|ober)?"
 DATE = re.compile(
     r"(?i)^(\d{4}-(0[1-9]|1[0-2])$"  # 2024-01
     r"|\d{4}[-/.]\d\d?[-/.]\d\d?(\D|$)|\d{8}T\d"  # 2024-01-31, 20240131T12
     r"|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d(\D|$)"  # 31.01.2024, 1/31/24
-    rf"|.*\b{_MONTH}[-. ,]+(\d\d?,? )?\d{{4}}|\d\d?-{_MONTH}-\d\d$)"  # 31 Jan 2024, 31-Jan-24
+    r"|[0-3]\d[-.][0-3]\d[-.]\d\d( |$)"  # 31.01.24
+    rf"|.*\b{_MONTH}[-. ,]+(\d\d?,? )?\d{{4}}|(\d\d?-)?{_MONTH}-\d\d$)"  # 31 Jan 2024, Jan-24
 )
 
 
@@ -132,8 +133,10 @@ def times(text: Any, date_format: str | None, order: Callable[[], bool | None]) 
     values[~dated] = np.nan
     # Each spelling that is left is guessed from its first value.
     while (left := np.flatnonzero(dated & np.isnan(values))).size:
+        # pandas knows a 12-hour clock only where it agrees with a 24-hour one, and in capitals.
+        sample = re.sub(r"(?i)\d\d?(:[\d:.]+ ?)[ap]m", r"11\1AM", text[left[0]].as_py())
         with warnings.catch_warnings(action="ignore"):
-            spelling = pd.tseries.api.guess_datetime_format(text[left[0]].as_py())
+            spelling = pd.tseries.api.guess_datetime_format(sample)
         if spelling and "%Y" in spelling and not re.search("%Y.%d.%m", spelling):
             read(text, spelling)
         if np.isnan(values[left[0]]):

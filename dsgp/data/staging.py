@@ -50,7 +50,7 @@ def remove(location: Location) -> None:
 
 
 def publish(draft: Location, target: Location) -> None:
-    """Put a complete file or store in the target's place."""
+    """Put a complete file or store in the target's place. The draft may be left to remove."""
     if target.local:
         old = target.with_ending(f".replaced-{cache.new_token()[:8]}")
         if target.exists() and (Path(target.url).is_dir() or Path(draft.url).is_dir()):
@@ -66,7 +66,6 @@ def publish(draft: Location, target: Location) -> None:
         names = {key.removeprefix(f"{root}/") for key in fs.find(draft.url)} - {"zarr.json"}
         for batch in (sorted(names), ["zarr.json"]):
             fs.copy([(draft / n).url for n in batch], [(target / n).url for n in batch])
-        remove(draft)
     else:
         target.fs.mv(draft.url, target.url)
 
@@ -82,6 +81,5 @@ def drafting(target: Location, overwrite: bool, inputs: Sequence[Location]) -> I
         yield draft
         check_output(target, overwrite)
         publish(draft, target)
-    except BaseException:
+    finally:
         remove(draft)
-        raise

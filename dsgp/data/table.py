@@ -1,6 +1,8 @@
-"""What all tables share: which columns are inputs, and parsing several columns together."""
+"""What all tables share: parsing several columns together."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -19,13 +21,14 @@ def to_arrow(values: Any) -> Any:
         return values
     if "interval" in str(getattr(getattr(values.dtype, "categories", None), "dtype", "")):
         values = values.cat.rename_categories(str)
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
-        return pa.array(
-            [None if v is None or str(v) in ("nan", "<NA>") else str(v) for v in values],
-            pa.string(),
-        )
+    with suppress(pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
+        array = pa.array(values, from_pandas=True)
+        # After one plain date, Arrow cuts the time of day off the rest.
+        if not (pa.types.is_date(array.type) and any(isinstance(v, datetime) for v in values)):
+            return array
+    return pa.array(
+        [None if v is None or str(v) in ("nan", "<NA>") else str(v) for v in values], pa.string()
+    )
 
 
 class ParsedField(Field):

@@ -25,7 +25,7 @@ from dsgp.data.fields import (
     read_blocks,
 )
 from dsgp.data.grid import Grid, spread
-from dsgp.data.guard import guarded, stored_behind
+from dsgp.data.guard import guarded, locations_behind, stored_behind
 from dsgp.data.location import Location
 from dsgp.data.schema import Column
 
@@ -36,6 +36,14 @@ SMALL = 2**17
 #: The most values that are decoded at once for the sake of reading whole chunks.
 LARGEST_BLOCK = 2**24
 _NETCDF = threading.RLock()
+#: How the pieces of one grid are put together.
+_JOINING: Any = {
+    "join": "exact",
+    "data_vars": "minimal",
+    "coords": "minimal",
+    "compat": "no_conflicts",
+    "combine_attrs": "override",
+}
 
 
 class Reopened:
@@ -62,7 +70,14 @@ class Reopened:
             try:
                 return self.location.attempt(action)
             finally:
-                close()
+                if close:
+                    close()
+
+
+def _unwritten_as_nan(values: Any) -> Any:
+    if values.dtype.kind != "f" or values.itemsize <= 2:
+        return values
+    return np.where(values == NETCDF_FILL, np.nan, values)
 
 
 class _Spread(Field):
@@ -74,9 +89,8 @@ class _Spread(Field):
         self.variable = variable
         other = [n for dim, n in variable.sizes.items() if dim not in sizes]
         # Dates in a climate model's calendar are objects.
-        dates = variable.dtype.kind == "O" and hasattr(
-            variable[(0,) * variable.ndim].item(), "calendar"
-        )
+        objects = variable.dtype.kind == "O" and variable.size
+        dates = objects and hasattr(variable[(0,) * variable.ndim].values.item(), "calendar")
         self.describe_array(
             name, (prod(self.shape), *other), np.dtype("M8") if dates else variable.dtype
         )
@@ -90,13 +104,7 @@ class _Spread(Field):
             import cftime
 
             values = cftime.date2num(values, "seconds since 1970-01-01").astype(np.float64)
-        elif (
-            values.dtype.kind == "f"
-            and values.itemsize > 2
-            and (unset := values == NETCDF_FILL).any()
-        ):
-            values = np.where(unset, np.nan, values)
-        return as_numbers(values)
+        return as_numbers(_unwritten_as_nan(values))
 
     def where(self, row: int, column: int) -> str:
         point = zip(self.dims, np.unravel_index(row, self.shape), strict=True)
@@ -168,6 +176,11 @@ class Variables(Dataset):
         if isinstance(source, xarray.DataArray):
             self.target = "values" if source.name in (None, *source.coords) else str(source.name)
             self.data = source.to_dataset(name=self.target)
+        elif isinstance(source, xarray.Coordinates):
+            self.data = source.to_dataset()
+        if not self.stored:
+            held = self.data.variables.values()
+            self.locations = [place for v in held for place in locations_behind(v._data)]
         self.names = [str(name) for name in dict.fromkeys([*self.data.variables, *self.data.dims])]
         self._adopted: set[str] = set()
         if "X" in self.data.data_vars and self.data["X"].ndim == 2:
@@ -180,13 +193,16 @@ class Variables(Dataset):
         if not isinstance(value, xarray.DataArray):
             return value
         name = role if value.name in (None, *self.data.coords) else str(value.name)
-        while name in self._adopted or (name in self.data.coords) or name in self.data.dims:
+        taken = {*self.data.variables, *self.data.dims}
+        # Arithmetic keeps a name, so a variance can bear that of the variable it was made from.
+        same = self.data.variables.get(name) is value.variable
+        if same or (role == "y" and name in (self.target, value.name)):
+            taken -= {name} - self._adopted - set(self.data.dims)
+        while name in taken:
             name += "_"
         for dim in set(value.indexes) & set(self.data.coords):
             if not np.array_equal(value[dim], self.data[dim]):
                 raise ValueError(f"{role} and {self.label} have different {dim!r} coordinates")
-        if name in self.data.data_vars and name not in (self.target, value.name):
-            name += "_"
         self.data = self.data.assign({name: value.variable})
         self._adopted.add(name)
         self.names += [] if name in self.names else [name]
@@ -259,7 +275,7 @@ def _lazy(variable: Any, name: str, label: str, sizes: Mapping[str, int]) -> Fie
     from dsgp.data.dask_array import DaskField
 
     other = {dim: n for dim, n in variable.sizes.items() if dim not in sizes}
-    array = variable.set_dims({**sizes, **other}).data
+    array = _unwritten_as_nan(variable.set_dims({**sizes, **other}).data)
     if len(sizes) > 1:
         array = array.rechunk(("auto", *[-1] * (array.ndim - 1)), block_size_limit=2**25)
     return DaskField(array.reshape(-1, *other.values()), f"variable {name!r} of {label}", name)
@@ -274,7 +290,27 @@ def _open_files(locations: Sequence[Location]) -> Any:
     try:
         if len(files) == 1:
             return xarray.open_dataset(files[0], cache=False, create_default_indexes=False)
-        settings: Any = {"data_vars": "minimal", "coords": "minimal", "compat": "no_conflicts"}
-        return xarray.open_mfdataset(files, join="exact", **settings)
+        return xarray.open_mfdataset(files, **_JOINING)
     except ValueError as error:
         raise ValueError(f"cannot read {locations[0]} as NetCDF: {error}") from None
+
+
+def combined(datasets: Sequence[Any], label: str) -> Any:
+    try:
+        return xarray.combine_by_coords(datasets, **_JOINING)
+    except ValueError as error:
+        raise ValueError(f"the parts of {label} do not make up one grid: {error}") from None
+
+
+def join_stores(parts: Sequence[Variables], label: str, options: Options) -> Variables:
+    """Several zarr stores that xarray wrote, as one grid."""
+    opener = partial(_open_stores, [part.source.opener for part in parts], label, options)
+    return Variables(Reopened(parts[0].source.location, opener), label, options)
+
+
+def _open_stores(openers: Sequence[Callable[..., Any]], label: str, options: Options) -> Any:
+    dataset = combined([opener(with_dask=True) for opener in openers], label)
+    for variable in dataset.variables.values():
+        if variable.chunks:
+            variable.data = guarded(variable.data, options)
+    return dataset

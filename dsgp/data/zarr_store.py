@@ -97,17 +97,14 @@ def open_zarr(source: Any, options: Options, path: str = "") -> Dataset | Field:
             raise FileNotFoundError(f"{place.location} is not a zarr store") from None
     elif place.store is None:
         node = place.open(node.path, node.metadata.zarr_format)  # the object may be out of date
-    opened = (
-        _single(place, node, options)
-        if isinstance(node, zarr.Array)
-        else _group(place, node, options)
-    )
-    opened.locations = [place.location / node.path]
+    single = isinstance(node, zarr.Array)
+    arrays = {} if single else place.location.attempt(lambda: _members(place, node))
+    opened = _single(place, node, options) if single else _group(place, node, arrays, options)
+    opened.locations = [place.location / each.path for each in (node, *arrays.values())]
     return opened
 
 
-def _group(place: Place, node: Any, options: Options) -> Dataset:
-    arrays = place.location.attempt(lambda: _members(place, node))
+def _group(place: Place, node: Any, arrays: dict[str, Any], options: Options) -> Dataset:
     if not arrays:
         inside = "".join(
             f" Name a group in it, such as {place.location / g.path}"
@@ -182,13 +179,13 @@ def _with_xarray(place: Place, path: str, arrays: dict[str, Any], options: Optio
     return Variables(opener, str(place.location / path), options)
 
 
-def _open_dataset(place: Place, path: str) -> Any:
+def _open_dataset(place: Place, path: str, with_dask: bool = False) -> Any:
     import xarray
 
     return xarray.open_zarr(
         place.store or place.location.store(),
         group=path or None,
-        chunks=None,
+        chunks={} if with_dask else None,
         consolidated=place.location.url.startswith("http"),
-        create_default_indexes=False,
+        create_default_indexes=with_dask,
     )

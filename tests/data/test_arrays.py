@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+from datetime import datetime
 from pathlib import Path
 
 import dask.array as da
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from dsgp.data import Schema, as_source, open_data
+from dsgp.data import Schema, as_source, describe, open_data
 from tests.data.helpers import assert_rows, problem, read, rows_of, write_group
 
 X, Y = problem()
@@ -29,6 +30,22 @@ def test_lists_views_and_masks():
     assert_rows(read(X.tolist(), list(Y)), X, Y)
     assert_rows(read(np.asfortranarray(X)[::-2], Y[::-2, None]), X[::-2], Y[::-2])
     assert_rows(read(np.ma.masked_less(X, 0), Y), np.where(X < 0, np.nan, X))
+    times = np.ma.array(np.array([[5], [6]], "M8[s]"), mask=[[True], [False]])
+    assert_rows(read(times, target=False), [[np.nan], [6]])
+    assert_rows(read([[None], [datetime(1970, 1, 2)]], target=False), [[np.nan], [86400]])
+
+
+def test_labels_may_be_a_list_of_words():
+    source = as_source(X[:3], ["b", "a", "b"], target=True, labels=True)
+    assert source.schema.labels == ("a", "b")
+    assert_rows(rows_of(source), X[:3], [1, 0, 1])
+
+
+def test_describe_names_an_array_that_is_not_rows():
+    np.savez("data.npz", X=X, seed=3)
+    *inputs, seed = describe("data.npz")["columns"]
+    assert [column["rows"] for column in inputs] == [len(X)] * 3
+    assert "has shape ()" in seed["problem"]
 
 
 @pytest.mark.parametrize("unit", ["ms", "us", "ns"])
@@ -65,6 +82,7 @@ def test_a_part_holds_only_its_own_rows():
         ((X * 1j, Y), ValueError, "Complex data not supported"),
         ((scipy.sparse.csr_array(X), Y), TypeError, "sparse"),
         (([["a", 1]], [1]), ValueError, "data frame"),
+        (([[datetime(2024, 1, 1), 3]], [1]), TypeError, "data frame"),
         ((X, "price"), ValueError, "no column named 'price'"),
         ((X, Y, -1.0), ValueError, "not negative"),
         (("typo.zarr",), FileNotFoundError, "typo.zarr does not exist"),

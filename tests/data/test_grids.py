@@ -57,6 +57,28 @@ def test_xarray_objects():
     assert_rows(read(xr.Dataset(coords=GRID.coords), GRID.t2m), X, Y)
     assert_rows(read(GRID, "t2m", GRID.height), X, Y)
     np.testing.assert_array_equal(read(GRID, "t2m", GRID.height).variance, TABLE.height)
+    assert_rows(read(GRID.coords, target=False, schema=SCHEMA), X)
+
+
+def test_a_variance_made_from_another_variable_does_not_replace_it():
+    for data in [(GRID, "t2m"), (GRID.t2m, None), (GRID, GRID.t2m)]:
+        rows = read(*data, GRID.t2m / 4)
+        np.testing.assert_array_equal([rows.y, rows.variance], [Y, Y / 4])
+    rows = read(open_data(GRID, x="height", y="t2m", y_variance=GRID.height / 4))
+    np.testing.assert_array_equal([rows.x[:, 0], rows.variance], [TABLE.height, TABLE.height / 4])
+
+
+def test_a_grid_in_several_data_sets_or_stores():
+    parts = [GRID.isel(time=slice(10 * i, 10 * i + 10)) for i in range(3)]
+    check(parts)
+    for i, part in enumerate(parts):
+        part.chunk(time=5).to_zarr(f"{i}.zarr", encoding=PACKED, consolidated=False)
+    check("*.zarr")
+    Path("2.zarr/t2m/c/1/0/0").unlink()
+    with pytest.raises(ValueError, match=r"chunk c/1/0/0 .*2.zarr is missing"):
+        read("*.zarr", "t2m")
+    with pytest.raises(ValueError, match="do not make up one grid"):
+        read([GRID, GRID], "t2m")
 
 
 def test_netcdf():
@@ -118,12 +140,36 @@ def test_a_target_must_lie_on_the_grid():
 def test_a_data_array_of_rows_and_columns_is_an_array():
     x, y = problem(20)
     assert_rows(read(xr.DataArray(x), xr.DataArray(y)), x, y)
+    labelled = xr.DataArray(x, {"feature": ["a", "b", "c"]}, ("row", "feature"))
+    schema = as_source(labelled, y, target=True).schema
+    for data in (labelled[:, ::-1], labelled[:, ::-1].chunk(7), labelled.to_dataset("feature"), x):
+        assert_rows(read(data, target=False, schema=schema), x)
+    with pytest.raises(ValueError, match="no column 'c'"):
+        read(labelled[:, :2], target=False, schema=schema)
+
+
+def test_a_stacked_grid_is_written_with_its_levels():
+    source = as_source(GRID.stack(point=["lat", "lon"]), target=False, schema=SCHEMA)
+    assert_rows(rows_of(source), X)
+    output = ZarrOutput("out.zarr", source, ["t2m"], token="a", overwrite=False)
+    output.write(0, len(Y), Y[:, None])
+    output.finish()
+    found = xr.open_zarr("out.zarr", chunks=None).set_index(point=["lat", "lon"]).unstack()
+    xr.testing.assert_equal(found.t2m.sortby("lat"), GRID.t2m.sortby("lat"))
+
+
+def test_a_table_with_categories_or_no_rows():
+    frame = pd.DataFrame({"site": pd.Categorical(["b", "a"]), "kind": ["u", "u"]})
+    schema = as_source(frame.to_xarray(), target=False).schema
+    assert_rows(read(frame.to_xarray(), target=False), [[0, 1, 1], [1, 0, 1]])
+    assert as_source(frame[:0].to_xarray(), target=False, schema=schema).n_rows == 0
 
 
 def test_a_model_calendar_and_values_never_written():
     days = xr.date_range("1970-02-28", periods=2, calendar="360_day", use_cftime=True)
     data = xr.DataArray(np.float32([1, 9.969209968386869e36]), {"time": days})
-    assert_rows(read(data), [[57 * 86400], [58 * 86400]], [1, np.nan])
+    for form in (data, data.chunk(1)):
+        assert_rows(read(form), [[57 * 86400], [58 * 86400]], [1, np.nan])
 
 
 def test_results_are_written_with_their_coordinates():

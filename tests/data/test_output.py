@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pyarrow.csv
@@ -61,6 +62,22 @@ def test_what_was_there_stays_until_the_end():
     np.testing.assert_array_equal(stored(), -VALUES)
 
 
+def test_a_call_that_stopped_after_publishing_is_not_carried_on(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("dsgp.data.output.remove", lambda location: None)
+        fill(output()).finish()
+    fill(output(overwrite=True)).finish()
+    np.testing.assert_array_equal(stored(), VALUES)
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.nc", "out.zarr.zip"])
+def test_a_store_is_not_written_under_the_name_of_another_format(name):
+    with pytest.raises(ValueError, match=r"in \.zarr"):
+        output(store=name)
+    with pytest.raises(ValueError, match=r"in \.zarr"):
+        convert(VALUES, name)
+
+
 def test_a_writer_of_a_discarded_draft_cannot_write_into_the_next():
     first = output()
     output("b", overwrite=True)
@@ -70,9 +87,18 @@ def test_a_writer_of_a_discarded_draft_cannot_write_into_the_next():
 
 def test_overwrite_never_destroys_the_input_or_an_ordinary_folder():
     write_group("data.zarr", X=VALUES[:9], y=Y[:9])
-    for data in ("data.zarr", "data.zarr/X", zarr.open_array("data.zarr/X", mode="r")):
-        with pytest.raises(ValueError, match="holds the input"):
-            output(store="data.zarr", overwrite=True, source=as_source(data, target=False))
+    xr.DataArray(Y[:9], {"a": Y[:9]}, name="v").to_zarr("grid.zarr", consolidated=False)
+    array = zarr.open_array("data.zarr/X", mode="r")
+    grids = [xr.open_zarr("grid.zarr", consolidated=False, chunks=c) for c in ({}, None)]
+    inputs = {
+        "data.zarr": ["data.zarr", "data.zarr/X", array, {"X": array}, 2 * da.from_zarr(array)],
+        "data.zarr/y": ["data.zarr"],
+        "grid.zarr": [*grids, grids[0].v],
+    }
+    for store, forms in inputs.items():
+        for data in forms:
+            with pytest.raises(ValueError, match="holds the input"):
+                output(store=store, overwrite=True, source=as_source(data, target=False))
     with pytest.raises(ValueError, match="holds the input"):
         convert("data.zarr", "data.zarr", overwrite=True)
     with pytest.raises(FileExistsError, match="not a zarr store"):

@@ -1,6 +1,7 @@
 import gc
 import gzip
 import tempfile
+from datetime import date, datetime
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -54,6 +55,10 @@ def test_frames():
     check(FRAME.assign(when=FRAME.when.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")))
     check(pa.table(FRAME))
     check(dd.from_pandas(FRAME, npartitions=4))
+    check([FRAME[:100], FRAME[FRAME.columns[::-1]][100:]])
+    check([FRAME[:100], dd.from_pandas(FRAME[100:], npartitions=2)])
+    with pytest.raises(ValueError, match=r"X\[1\] does not have the same columns"):
+        check([FRAME, FRAME.drop(columns="wet")])
     assert_rows(read(FRAME.drop(columns="price"), FRAME.price), X, Y)
     assert_rows(read(open_data(FRAME.set_index("when"), x=["when"], y="price")), X[:, :1], Y)
 
@@ -91,11 +96,27 @@ def test_an_unseen_level_is_missing():
     assert "column 'site', row 0" in source.locate("x", 0, 2)
 
 
+@pytest.mark.parametrize(("name", "inputs"), [("when", [0]), ("site", [1, 2, 3]), ("wet", [5])])
+def test_a_column_with_no_values_is_missing_whatever_its_kind(name, inputs):
+    frame, expected = FRAME[:3].assign(**{name: np.nan}), X[:3].copy()
+    expected[:, inputs] = np.nan
+    frame.to_csv("data.csv")
+    frame.to_parquet("part-0.parquet")
+    convert("data.csv", "data.zarr")
+    arrays = {key: frame[key].to_numpy() for key in frame}
+    for data in (frame, arrays, "data.csv", "part-0.parquet", "data.zarr"):
+        assert_rows(read(data, target=False, schema=SCHEMA), expected)
+    FRAME.to_parquet("part-1.parquet")
+    assert_rows(read("part-*.parquet", "price"), np.vstack([expected, X]))
+
+
 def test_categories_that_are_numbers():
     schema = as_source(pd.DataFrame({"k": pd.Categorical([3, 1, 3])}), target=False).schema
     assert schema.input_names == ["k=1", "k=3"]
-    for data in (pd.DataFrame({"k": [1, 3]}), write("k\n1\n3\n")):
+    for data in (pd.DataFrame({"k": [1, 3]}), write("k\n1\n3.0\n")):
         assert_rows(read(data, target=False, schema=schema), np.eye(2))
+    schema = as_source(pd.DataFrame({"k": pd.Categorical([True, False])}), target=False).schema
+    assert_rows(read(write("k\nFalse\nTRUE\n"), target=False, schema=schema), np.eye(2))
 
 
 def test_categories_that_are_intervals():
@@ -168,9 +189,13 @@ def test_names_in_another_letter_case():
         ("a,y\n01/02/2024,1\n03/02/2024,2\n", "could start with the day or the month"),
         ("a,y\n2024-01-01,1\n2024-13-01,2\n", "row 1 .* '2024-13-01' is not a time"),
         ("a,y\n24/01/31,1\n24/02/01,2\n", "date_format"),
+        ("a,y\n01-31-24,1\n02-01-24,2\n", "date_format"),
+        ("a,y\n31.01.24,1\n01.02.24,2\n", "date_format"),
+        ("a,y\nJan-24,1\nFeb-24,2\n", "date_format"),
         ("a,y\n" + "".join(f"id{i},1\n" for i in range(51)), "'a' is text with more than 50"),
         ("a,y\n" + "west,1\n" * 9 + "West,1\n", "'West' in 1 rows beside 'west'"),
         ("a,y\nSão,1\n".encode("latin-1"), "not UTF-8"),
+        ("°C,y\n1,2\n".encode("latin-1"), "not UTF-8"),
         ("a,y\n1,2\n3,4\n".encode("utf-16"), "not UTF-8"),
     ],
 )
@@ -179,10 +204,26 @@ def test_a_file_that_cannot_be_read_rightly_is_refused_with_the_cause(text, word
         read(write(text), "y")
 
 
+@pytest.mark.parametrize("spelling", ["1/31/1970 {}:11:00 {}", "31 January 1970 {}:11{}"])
+@pytest.mark.parametrize("case", [str.upper, str.lower])
+def test_a_twelve_hour_clock_from_any_first_hour(spelling, case):
+    for hour in (0, 1, 11, 12, 13):
+        cell = spelling.format(hour % 12 or 12, case("am" if hour < 12 else "pm"))
+        assert_rows(read(write(f"t,y\n{cell},1\n"), "y"), [[30 * 86400 + hour * 3600 + 660]])
+
+
+def test_dates_beside_times_and_words_that_start_like_months():
+    frame = pd.DataFrame({"t": [date(1970, 1, 2), datetime(1970, 1, 2, 1)]})
+    rows = read(frame.assign(site=["Market 2023", "Market 2024"]), target=False)
+    assert_rows(rows, [[86400, 1, 0], [90000, 0, 1]])
+
+
 def test_options_settle_what_is_ambiguous():
     name = write("t;a;y\n01/02/24;1.234;1\n")
     rows = read(open_data(name, y="y", decimal=",", date_format="%d/%m/%y"))
     assert_rows(rows, [[pd.Timestamp("2024-02-01").timestamp(), 1234]])
+    in_two_steps = open_data(open_data(name, y="y", decimal=","), date_format="%d/%m/%y")
+    assert_rows(read(in_two_steps), rows.x)
 
 
 def test_what_turns_up_far_down_a_long_file():
@@ -197,6 +238,14 @@ def test_predictions_stay_in_line_with_empty_rows():
     assert_rows(read(write("a,b\n1,2\n,\n3,4\n,\n"), target=False), [[1, 2], [np.nan] * 2, [3, 4]])
     assert_rows(read(write("a\n1\n\n3\n\n"), target=False), [[1], [np.nan], [3]])
     assert as_source(write("a,b\n"), target=False).n_rows == 0
+
+
+def test_a_row_of_missing_values_is_a_row():
+    assert_rows(read(write("a,b\n1,2\nNA,NA\n,\n"), target=False), [[1, 2], [np.nan] * 2])
+    pd.DataFrame({"a": [1, np.nan]}).to_csv("data.csv", index=False)
+    assert_rows(read("data.csv", target=False), [[1], [np.nan]])
+    rows = read(write("a,y\n" + "1.25,2.25\n" * 500_000 + ",\nnan,nan\n3,4\n"), "y")
+    np.testing.assert_array_equal(rows.y[499_999:], [2.25, np.nan, 4])
 
 
 def test_a_cut_off_archive_is_refused():
@@ -226,6 +275,8 @@ def test_a_worker_that_cannot_see_the_scratch_file_parses_for_itself(workers):
 def test_folders_patterns_and_lists(kind):
     Path("parts").mkdir()
     Path("parts/_SUCCESS").touch()
+    with pytest.raises(FileNotFoundError, match="holds no data files"):
+        check("parts/*")
     names = [f"parts/part-{i}.{kind}" for i in range(12)]
     for i, name in enumerate(names):
         part = FRAME[25 * i : 25 * i + 25]

@@ -124,6 +124,19 @@ def test_a_store_opened_with_dask_is_guarded_too(workers):
         read(x, y)
 
 
+@pytest.mark.parametrize("wrap", [lambda array: array, da.from_zarr])
+def test_stored_arrays_in_a_dict_stay_on_disk_and_are_guarded(wrap):
+    group = write_group("data.zarr", features=X, label=Y)
+    data = {"X": wrap(group["features"]), "y": wrap(group["label"])}
+    source = as_source(data, target=True)
+    assert not source.in_memory
+    assert source.schema == as_source({"X": X, "y": Y}, target=True).schema
+    assert_rows(rows_of(source), X, Y)
+    Path("data.zarr/label/c/2").unlink()
+    with pytest.raises(ValueError, match=r"chunk c/2 .* is missing"):
+        read(data)
+
+
 def test_a_model_remembers_which_arrays_were_its_inputs():
     write_group("data.zarr", features=X, age=Y / 2, label=Y, other=Y[:7])
     for x, expected in (("features", X), (["age", "features"], np.c_[Y / 2, X])):
