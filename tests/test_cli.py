@@ -62,6 +62,12 @@ def test_text_labels_survive_convert():
     assert "text" in run("fit labels.zarr -o number.dsgp", 1).stderr
 
 
+def test_info_takes_the_options_that_its_messages_name(tmp_path):
+    (tmp_path / "days.csv").write_text("day,t\n01/02/2024,1\n01/03/2024,2\n")
+    assert "--date-format" in run("info days.csv").stdout
+    assert "2024-03-01" in run("info days.csv --date-format %d/%m/%Y").stdout
+
+
 def test_update():
     run(f"fit rows.zarr -o m.dsgp {QUICK}")
     assert "--overwrite" in run("update m.dsgp rows.zarr", 1).stderr

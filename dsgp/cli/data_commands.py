@@ -60,10 +60,10 @@ def convert(data: Any, output: str, overwrite: bool) -> None:
     say(f"Wrote {source.n_rows:,} rows to {output}{target}")
 
 
-def describe_data(path: str, as_json: bool) -> None:
+def describe_data(data: Any, as_json: bool) -> None:
     from dsgp.data import describe
 
-    found = describe(path)
+    found = describe(data)
     if as_json:
         print_json(found)
         return

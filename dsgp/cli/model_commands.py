@@ -213,18 +213,19 @@ def print_scores(scores: dict[str, Any]) -> None:
 
 
 @click.command()
-@click.argument("path", metavar="MODEL|DATA")
+@click.argument("data", metavar="MODEL|DATA")
+@data_commands.reading
 @options.as_json
-def info(path: str, as_json: bool) -> None:
+def info(data: Any, as_json: bool) -> None:
     """Describe a model, or a data set."""
     from dsgp.archive import is_archive
 
-    if not (path.endswith(".dsgp") or is_archive(Path(path))):
-        data_commands.describe_data(path, as_json)
+    if not (isinstance(data, str) and (data.endswith(".dsgp") or is_archive(Path(data)))):
+        data_commands.describe_data(data, as_json)
         return
     from dsgp.model import file, summary
 
-    model = file.load(path)
+    model = file.load(data)
     if as_json:
         print_json(summary.facts(model))
     else:

@@ -24,10 +24,12 @@ def as_source(
     target: bool,
     schema: Schema | None = None,
     labels: bool = False,
+    row_for_row: bool = False,
 ) -> Source:
     """Whatever a user passed, as rows. `schema` is that of the fitted model, if there is one.
 
-    With `labels`, the target may be text.
+    With `labels`, the target may be text. `row_for_row` keeps a table's empty rows, as is
+    always done where there is no target.
     """
     if type(X) is np.ndarray and y_variance is None and not target and _is_ready(X, schema):
         return MemorySource(Rows(X), schema or Schema.unnamed(X.shape[1]))
@@ -37,7 +39,7 @@ def as_source(
     labels = bool(schema.labels) if schema else labels
     y = _single(data.y if y is None else y, labels)
     variance = data.y_variance if y_variance is None else y_variance
-    options = replace(data.options, row_for_row=not target or _is_array(y))
+    options = replace(data.options, row_for_row=row_for_row or not target or _is_array(y))
     if schema:
         headings = column_labels(data.source)
         as_array = not schema.named or any(column.name in headings for column in schema.columns)

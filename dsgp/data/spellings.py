@@ -74,7 +74,7 @@ def numbers(text: Any, decimal: str | None) -> np.ndarray:
     text = pc.replace_substring(text, "\u2212", "-")
     if decimal is None:
         point, comma = numbers(text, "."), numbers(text, ",")
-        for row in np.flatnonzero(np.abs(point - comma) > 0)[:1]:
+        for row in np.flatnonzero(np.abs(point - comma) > 0)[:1].tolist():
             raise Unclear(
                 row,
                 f"could be {point[row]:g} or {comma[row]:g}. Give the decimal mark with "
@@ -120,7 +120,7 @@ def times(text: Any, date_format: str | None, order: Callable[[], bool | None]) 
     if date_format:
         read(text, date_format)
         return values
-    for row in np.flatnonzero(matches(text, _YEAR_LAST))[:1]:
+    for row in np.flatnonzero(matches(text, _YEAR_LAST))[:1].tolist():
         if order() is None:
             raise Unclear(
                 row,

@@ -21,6 +21,8 @@ def to_arrow(values: Any) -> Any:
         return values
     if "interval" in str(getattr(getattr(values.dtype, "categories", None), "dtype", "")):
         values = values.cat.rename_categories(str)
+    if str(values.dtype).startswith("period"):  # Arrow would count them in their own unit
+        values = values.array.to_timestamp()
     with suppress(pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
         array = pa.array(values, from_pandas=True)
         # After one plain date, Arrow cuts the time of day off the rest.

@@ -26,8 +26,8 @@ class Place:
     """Where a zarr store is: a location where it has one, and otherwise the store itself."""
 
     def __init__(self, store: Any) -> None:
-        if isinstance(store, ZipStore):
-            store = Location.of(store.path)
+        if isinstance(store, ZipStore) and store.path:
+            store = Location.of(str(store.path))
         found = store if isinstance(store, Location) else Location.of_store(store)
         self.store = None if found else store
         self.location = found or Location(type(store).__name__)

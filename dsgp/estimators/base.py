@@ -177,9 +177,11 @@ class Estimator(BaseEstimator):
         model = self._model
         return model.passes(model.source(X, None, y_variance, target=False), client, self.missing)
 
-    def _targets(self, X: Any, y: Any, y_variance: Any, client: Any) -> Passes:
+    def _targets(self, X: Any, y: Any, y_variance: Any, client: Any, **options: bool) -> Passes:
         model = self._model
-        return model.passes(model.source(X, y, y_variance, target=True), client, self.missing)
+        return model.passes(
+            model.source(X, y, y_variance, target=True, **options), client, self.missing
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -64,7 +64,8 @@ class Regressor(RegressorMixin, Estimator):
 
         The parameters and the trend stay as fitted. Rows that were not fitted give nonsense.
         """
-        return predict.left_out(self._model, self._targets(X, y, y_variance, client), include_noise)
+        passes = self._targets(X, y, y_variance, client, row_for_row=True)
+        return predict.left_out(self._model, passes, include_noise)
 
     def sample(
         self, X: Any, n_samples: int = 1, *, random_state: Any = 0, client: Any = None

@@ -55,9 +55,11 @@ class Model:
     def inducing(self) -> np.ndarray:
         return self.posterior.parameters.inducing + self.trend.origin
 
-    def source(self, X: Any, y: Any = None, y_variance: Any = None, *, target: bool) -> Source:
+    def source(
+        self, X: Any, y: Any = None, y_variance: Any = None, *, target: bool, **options: bool
+    ) -> Source:
         """A user's data, with its columns matched to the model's."""
-        source = as_source(X, y, y_variance, target=target, schema=self.schema)
+        source = as_source(X, y, y_variance, target=target, schema=self.schema, **options)
         if target and self.report.known_variance and not source.has_variance:
             raise ValueError(
                 "the model was fitted with y_variance, so these rows need one too; "

@@ -61,8 +61,11 @@ class Passes:
         self, job: Callable[[Block], np.ndarray], n_outputs: int, *, products: float
     ) -> np.ndarray:
         """`job`'s (rows, n_outputs) results for every row, in memory."""
-        batches = list(self.stream(job, n_outputs, products=products))
-        return batches[0] if len(batches) == 1 else np.concatenate(batches)
+        result, done = np.empty((self.n_rows, n_outputs)), 0
+        for batch in self.stream(job, n_outputs, products=products):
+            result[done : done + len(batch)] = batch
+            done += len(batch)
+        return result
 
     def stream(
         self, job: Callable[[Block], np.ndarray], n_outputs: int, *, products: float

@@ -57,3 +57,17 @@ def test_inducing_inputs_given_as_a_frame(tmp_path):
     gp = dsgp.SparseGP(inducing=REORDERED[::10], max_iter=2)
     gp.fit(FRAME, Y, checkpoint=tmp_path).save(tmp_path / "model.dsgp")
     assert clone(dsgp.load(tmp_path / "model.dsgp")).fit(FRAME, Y).objective_ == gp.objective_
+
+
+def test_periods_are_times():
+    months = pd.period_range("2020-01", periods=40, freq="M")
+    gp = dsgp.SparseGP(8, max_iter=3).fit(pd.DataFrame({"t": months}), np.sin(np.arange(40) / 5))
+    expected = gp.predict(pd.DataFrame({"t": months.to_timestamp()}))
+    assert_allclose(gp.predict(pd.DataFrame({"t": months.asfreq("D", "start")})), expected)
+
+
+def test_loo_keeps_a_tables_empty_row_in_its_place(tmp_path):
+    (tmp_path / "rows.csv").write_text("a,t\n1,1\n2,3\n,\n3,2\n4,5\n")
+    data = dsgp.open_data(tmp_path / "rows.csv", y="t")
+    mean, _ = dsgp.SparseGP(missing="drop", max_iter=0).fit(data).loo(data)
+    assert np.isnan(mean.compute()).tolist() == [False, False, True, False, False]

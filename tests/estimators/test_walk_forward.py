@@ -7,7 +7,7 @@ import xarray as xr
 import dsgp
 
 GP = dsgp.SparseGP(8, max_iter=3)
-START = np.datetime64("2024-01-01")
+START, DAY = np.datetime64("2024-01-01"), np.timedelta64(1, "D")
 
 
 @pytest.fixture
@@ -16,7 +16,9 @@ def frame():
     rng = np.random.default_rng(0)
     day, a = rng.permutation(np.repeat(np.arange(30), 300)), rng.uniform(-2, 2, 9000)
     y = np.sin(2 * a) + day / 30 + 0.1 * rng.normal(size=9000)
-    return pd.DataFrame({"day": START + day, "a": a, "kind": rng.choice(["p", "q"], 9000), "y": y})
+    return pd.DataFrame(
+        {"day": START + day * DAY, "a": a, "kind": rng.choice(["p", "q"], 9000), "y": y}
+    )
 
 
 def walk(data, estimator=GP, **options):
@@ -26,7 +28,7 @@ def walk(data, estimator=GP, **options):
 
 def days(record):
     names = ("train_start", "train_end", "test_start", "test_end")
-    return [int((record[name] - START) / np.timedelta64(1, "D")) for name in names]
+    return [int((record[name] - START) / DAY) for name in names]
 
 
 def test_each_window_equals_a_fit_by_hand(frame):
@@ -60,7 +62,7 @@ def test_the_bounds(frame, sizes, expected):
 
 def test_later_rows_change_nothing_earlier(frame):
     gp = dsgp.SparseGP(8, max_iter=3, missing="drop")
-    before, late = walk(frame, gp), frame.day >= START + 20
+    before, late = walk(frame, gp), frame.day >= START + 20 * DAY
     frame.loc[late, ["a", "y"]] *= 100
     frame.loc[late & (frame.a > 0), "kind"] = "new"
     after = walk(frame, gp)
@@ -79,7 +81,7 @@ def test_files_and_dask_frames_on_workers(frame, client, tmp_path):
 def test_a_grid_with_gaps():
     values = np.random.default_rng(0).normal(size=(12, 5))
     values[7, 2] = np.nan
-    grid = xr.DataArray(values, {"day": START + np.arange(12), "a": np.arange(5.0)}, name="y")
+    grid = xr.DataArray(values, {"day": START + np.arange(12) * DAY, "a": np.arange(5.0)}, name="y")
     gp = dsgp.SparseGP(4, max_iter=1, missing="drop")
     first = dsgp.walk_forward(gp, dsgp.open_data(grid, x="a"), time="day", n_splits=2)[0]
     assert (days(first), first["n_train"], first["n"], first["n_dropped"]) == (
