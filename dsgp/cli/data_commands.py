@@ -41,7 +41,7 @@ def reading(command: Command) -> Command:
     return settled
 
 
-@click.command()
+@click.command(short_help="Copy data into a zarr store that is quick to read.")
 @options.data
 @reading
 @click.argument("output", metavar="OUT.zarr")

@@ -14,7 +14,9 @@ _NOISE, _CHUNK = 0.1, 100_000
 _FILES = "train.zarr", "test.zarr", "model.dsgp", "fit.png"
 
 
-@click.command(context_settings={"show_default": True})
+@click.command(
+    short_help="See the main job run, on generated data.", context_settings={"show_default": True}
+)
 @click.option("-o", "--output", default="dsgp-demo", metavar="DIR", help="For the files it makes.")
 @click.option(
     "--rows", type=click.IntRange(100), default=1_000_000, metavar="N", help="To train on."

@@ -23,7 +23,7 @@ _KERNELS = {
 _METHODS = ["tight", "vfe", "fitc", "pep", "dtc", "sor", "svgp"]
 
 
-@click.command(context_settings={"show_default": True})
+@click.command(short_help="Fit a model to data.", context_settings={"show_default": True})
 @options.data
 @data_commands.reading
 @click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")

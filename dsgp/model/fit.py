@@ -170,6 +170,8 @@ def _named(hint: Hint, schema: Schema) -> Hint:
 
 def _placed(start: Settings, feed: Feed, trend: Trend, size: int) -> Settings:
     """The settings with any inducing inputs that need no choosing, as the GP sees them."""
+    if start.method == "exact":  # it has none, but the prior variance is judged at these rows
+        return replace(start, inducing=feed.sample.x[:size], fixed=start.held | {"inducing"})
     if not isinstance(start.inducing, str):
         return replace(start, inducing=start.inducing - trend.origin)
     sites = feed.sites(size)

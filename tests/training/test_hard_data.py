@@ -33,6 +33,14 @@ def test_the_exact_gp_and_a_dense_bound_reach_scikit_learns_optimum():
     assert best - 0.01 < dsgp.SparseGP(15, method="vfe").fit(x, y).objective_ <= best + 1e-6
 
 
+def test_the_exact_gp_races_on_a_sample_and_ends_on_all_rows():
+    x, y = dense.wavy(900)
+    gp = dsgp.ExactGP().fit(x, y)
+    assert {record["rows"] for record in gp.history_} == {512, 900}
+    assert_allclose(gp.noise_variance_**0.5, 0.1, rtol=0.1)
+    assert_array_equal(gp.inducing_, x)
+
+
 @pytest.mark.parametrize("method", ["tight", "fitc"])
 def test_few_distinct_sites_cap_m_and_give_the_exact_gp(method, rng):
     x = np.repeat(points(12), 100, axis=0)
