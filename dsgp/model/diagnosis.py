@@ -68,8 +68,8 @@ def collapsed_noise(model: "Model") -> str | None:
     return (
         f"The noise has collapsed: its sd is {noise**0.5:.3g}, but the residuals' is "
         f"{error**0.5:.3g}. {method} has passed the noise off as the inducing points' residual "
-        'variance, so intervals are too narrow near them. Use method="tight", fewer inducing '
-        'points, or a noise_variance with fixed=("noise",).'
+        'variance, so intervals are too narrow near them. Use method="tight", '
+        'or a noise_variance with fixed=("noise",).'
     )
 
 
