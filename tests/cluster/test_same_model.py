@@ -63,7 +63,7 @@ def held_fit(client, gate, data, background):
 
 def test_a_worker_killed_in_a_pass(held_fit, client, gate, reference):
     def holders(dask_scheduler):
-        tasks = dask_scheduler.tasks.values()
+        tasks = [t for t in dask_scheduler.tasks.values() if t.who_has]  # None, if no one holds it
         return [w.address for t in tasks if "parameters" in t.prefix.name for w in t.who_has]
 
     until(lambda: len(client.run_on_scheduler(holders)) == 2)
