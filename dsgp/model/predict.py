@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dsgp import blas, memory
-from dsgp.data import Rows, ZarrOutput
+from dsgp.data import Rows, ZarrOutput, check_output
 from dsgp.kernels.base import Values
 from dsgp.maths.draws import Draws
 from dsgp.maths.exact import ExactPosterior
@@ -72,6 +72,7 @@ def write(
 ) -> None:
     """Write the mean and std to a zarr group. `show` is told the share that is done."""
     source = passes.source
+    check_output(store, overwrite, source.locations)  # before a pass is spent on the checksum
     rows = passes.reduce(checksum, products=0) % 2**64  # which also finds a bad row early
     identity = [file.to_record(model) | {"report": None}, noisy, rows]
     output = ZarrOutput(store, source, COLUMNS, token=digest(identity), overwrite=overwrite)
