@@ -1,4 +1,4 @@
-"""Lengths of time as users write them."""
+"""Times and lengths of time, between what users see and seconds."""
 
 import re
 from datetime import timedelta
@@ -9,6 +9,11 @@ import numpy as np
 
 def is_duration(value: Any) -> bool:
     return isinstance(value, str | timedelta | np.timedelta64)
+
+
+def as_times(values: Any) -> np.ndarray:
+    """Seconds since 1970 as times, to the microsecond."""
+    return np.round(np.multiply(values, 1e6)).astype("datetime64[us]")
 
 
 def seconds(duration: str | timedelta | np.timedelta64) -> float:

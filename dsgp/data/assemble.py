@@ -37,6 +37,7 @@ class FieldSource(Source):
             (position[variance.field], variance.at) if isinstance(variance, Ref) else variance
         )
         self.has_variance = variance is not None
+        #: `read` works in the process that opened the source, with no Dask graph to compute first.
         self.readable = not any(field.lazy for field in self.fields)
         held = [ref.field.in_memory for ref in (refs if y else x)]
         self.in_memory = self.readable and any(held)

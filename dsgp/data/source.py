@@ -41,8 +41,6 @@ class Source(ABC):
     has_variance: bool = False
     #: The rows live in this process's memory: results are NumPy, and a cluster is sent the rows.
     in_memory: bool = False
-    #: `read` works in the process that opened the source, with no Dask graph to compute first.
-    readable: bool = True
     #: The `Grid` that the rows were flattened from, if any.
     grid: Any = None
     #: The files or stores that the rows come from.

@@ -29,7 +29,7 @@ class Window(Source):
         self._segments = segments[segments[:, 2] > 0]
         self._ends = np.cumsum(self._segments[:, 2])
         self.n_rows, self.schema = int(self._ends[-1]), selection.schema
-        self.has_variance, self.readable = source.has_variance, source.readable and times.readable
+        self.has_variance = source.has_variance
         self.in_memory = source.in_memory and times.in_memory
 
     def read(self, start: int, stop: int) -> Iterator[Rows]:

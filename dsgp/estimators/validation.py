@@ -1,6 +1,5 @@
 """Validation on later data."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
@@ -12,7 +11,7 @@ from sklearn.base import clone, is_classifier
 from dsgp.data import Data, Source, as_source
 from dsgp.data.assemble import FieldSource
 from dsgp.data.windows import Selection, Window, narrowed
-from dsgp.durations import is_duration, seconds
+from dsgp.durations import as_times, is_duration, seconds
 from dsgp.estimators.base import Estimator
 from dsgp.maths.tallies import count_between, distinct_values, used_inputs
 from dsgp.model.settings import at_least, check_missing
@@ -82,7 +81,8 @@ def walk_forward(
             schema = narrowed(schema, used + np.zeros(len(schema.input_names)) > 0)
         model = clone(estimator).fit(window(0, schema, train), client=client)
         names = ("train_start", "train_end", "test_start", "test_end")
-        record = dict(zip(names, _as_given([*train, *test], is_time), strict=True))
+        ends = np.append(train, test)
+        record = dict(zip(names, as_times(ends) if is_time else ends.tolist(), strict=True))
         scores = model.evaluate(window(1, schema, test), client=client)
         records.append(record | {"n_train": model.n_rows_} | scores)
     return records
@@ -143,7 +143,3 @@ def _bounds(
         found.append(times[[start, train_end - 1, test_start, end - 1]])
         end = test_start
     return np.reshape(found[::-1], (-1, 2, 2))
-
-
-def _as_given(values: Iterable[float], is_time: bool) -> list[Any]:
-    return [np.datetime64(round(v * 1e6), "us") if is_time else float(v) for v in values]

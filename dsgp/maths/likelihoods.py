@@ -13,7 +13,7 @@ from scipy import special
 from dsgp.maths.sums import Sums
 from dsgp.maths.trend import Moments
 
-_Z95 = 1.959963984540054
+Z95 = 1.959963984540054
 _LOG_ROOT_2PI = np.log(2 * np.pi) / 2
 
 
@@ -84,7 +84,7 @@ class Gaussian(Likelihood):
         return _errors(y, mean) | {
             "nlpd": np.sum(z * z / 2 + np.log(std) + _LOG_ROOT_2PI),
             "crps": std @ crps,
-            "coverage95": np.count_nonzero(np.abs(z) <= _Z95),
+            "coverage95": np.count_nonzero(np.abs(z) <= Z95),
         }
 
     def metrics(self, means: Sums, targets: Moments, baseline: tuple[float, float]) -> Sums:

@@ -65,7 +65,7 @@ class Outputs:
         for block in blocks:
             y = block.y + self.trend.at(block.x)
             add_into(sums, self.likelihood.scores(y, *self._latent(block), self._noise(block)))
-            add_into(sums, {"targets": Moments.of(block.x[:, :0], y)})
+            add_into(sums, {"targets": Moments.of_targets(y)})
         return sums
 
     def _latent(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
@@ -93,7 +93,7 @@ def absorbed(basis: Basis, method: Method, trend: Trend, blocks: Iterable[Block]
     seen: Sums = {}
 
     def noted(block: Block) -> Block:
-        add_into(seen, {"targets": Moments.of(block.x[:, :0], block.y + trend.at(block.x))})
+        add_into(seen, {"targets": Moments.of_targets(block.y + trend.at(block.x))})
         return block
 
     return first_pass(basis, method, map(noted, blocks)) | seen

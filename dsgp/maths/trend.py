@@ -28,6 +28,10 @@ class Moments:
         columns -= mean[:, None]
         return cls(len(x), low + mean, columns @ columns.T, low, high)
 
+    @classmethod
+    def of_targets(cls, y: np.ndarray) -> Self:
+        return cls.of(np.empty((len(y), 0)), y)
+
     def __add__(self, other: Self) -> Self:
         n, gap = self.n + other.n, other.mean - self.mean
         return type(self)(

@@ -69,4 +69,4 @@ def _exact(model: Model, passes: Passes) -> tuple[Posterior, Moments | None]:
     variances = [np.zeros(len(t)) if v is None else v for t, v in ((old.y, old.known), (y, known))]
     inputs, targets = np.vstack([old.parameters.inducing, x]), np.append(old.y, y)
     posterior = ExactPosterior(old.parameters, inputs, targets, np.concatenate(variances))
-    return posterior, Moments.of(x[:, :0], y + model.trend.at(x))
+    return posterior, Moments.of_targets(y + model.trend.at(x))

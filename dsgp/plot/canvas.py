@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dsgp.data import Column
+from dsgp.durations import as_times
 from dsgp.extras import require
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ def axes(ax: "Axes | None", size: tuple[float, float] | None = None) -> "Axes":
 
 def placed(column: Column, values: np.ndarray) -> np.ndarray:
     """An input's values as matplotlib should see them: seconds become times."""
-    return np.round(values * 1e6).astype("datetime64[us]") if column.kind == "time" else values
+    return as_times(values) if column.kind == "time" else values
 
 
 def label(axis: Any, column: Column) -> None:

@@ -5,10 +5,9 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import ndtri
 
 from dsgp.data import MemorySource, Rows
-from dsgp.maths.likelihoods import Bernoulli
+from dsgp.maths.likelihoods import Z95, Bernoulli
 from dsgp.model.fitted import Model
 from dsgp.model.settings import at_least
 from dsgp.passes import Passes
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
 
 #: How many points lie along each axis, for one axis and for two.
 _STEPS = {1: 2000, 2: 120}
-_Z95 = ndtri(0.975)
 
 
 def fit(
@@ -170,7 +168,7 @@ def _curve(
 
 def _bands(model: Model, mean: np.ndarray, variance: np.ndarray) -> dict[str, np.ndarray]:
     """(2, n) ends of 95% intervals, by their names."""
-    sides = np.array([[-_Z95], [_Z95]])
+    sides = np.array([[-Z95], [Z95]])
     # With no variance left, the predictive mean is the link function, which keeps quantiles.
     ends = model.likelihood.predictive(mean + sides * np.sqrt(variance), 0.0, 0.0, False)[0]
     bands = {"95% for the function": ends}
