@@ -1,4 +1,4 @@
-"""BLAS on C-ordered arrays, in place and without the GIL; thread limits; reusable buffers.
+"""BLAS on C-ordered arrays, in place and without the GIL, and its thread limit.
 
 `scipy.linalg.blas` holds the GIL, so the routines are called through the function pointers that
 `scipy.linalg.cython_blas` exports. Fortran sees each C-ordered array as its transpose.
@@ -8,13 +8,11 @@ import ctypes
 import threading
 from collections.abc import Callable
 from functools import cache
-from typing import Any, Self, TypeVar
+from typing import Any
 
 import numpy as np
 from scipy.linalg import cython_blas, lapack
 from threadpoolctl import ThreadpoolController
-
-T = TypeVar("T")
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -23,6 +21,13 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 _REALS: dict[str, tuple[str, Any]] = {"d": ("d", ctypes.c_double), "f": ("s", ctypes.c_float)}
+_LIBRARIES = ThreadpoolController().select(user_api="blas").lib_controllers
+#: On these processors OpenBLAS does not repack the operands of a product of up to 1e6 terms.
+_UNPACKED = any(
+    getattr(library, "architecture", None) in ("SkylakeX", "Cooperlake", "SapphireRapids")
+    for library in _LIBRARIES
+)
+_STRIP = 16
 
 
 @cache
@@ -69,6 +74,18 @@ def gemm(total: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
     """Add a @ b.T to total."""
     (m, k), n = a.shape, len(b)
     _call("gemm", a.dtype, b"T", b"N", n, m, k, 1.0, b, k, a, k, 1.0, total, n)
+
+
+def thin(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """a @ b for a b with few rows or few columns, which is up to twice as fast in strips of a."""
+    whole = len(a) // _STRIP * _STRIP
+    if not (_UNPACKED and _STRIP * b.size <= 1e6 < whole * b.size):
+        return np.matmul(a, b, out=out)
+    strips = whole // _STRIP, _STRIP, -1
+    np.matmul(a[:whole].reshape(strips), b, out=out[:whole].reshape(strips))
+    if whole < len(a):
+        np.matmul(a[whole:], b, out=out[whole:])
+    return out
 
 
 def ger(total: np.ndarray, column: np.ndarray, row: np.ndarray) -> None:
@@ -138,13 +155,12 @@ class _OneThread:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._users = 0
-        self._libraries = ThreadpoolController().select(user_api="blas").lib_controllers
         self._before: list[int] = []
 
     def __enter__(self) -> None:
         with self._lock:
             # Every thread that enters looks, since some builds keep a limit for each thread.
-            found = [library.get_num_threads() for library in self._libraries]
+            found = [library.get_num_threads() for library in _LIBRARIES]
             if not self._users:
                 self._before = found
             self._users += 1
@@ -157,7 +173,7 @@ class _OneThread:
                 self._change([1] * len(self._before), self._before)
 
     def _change(self, old: list[int], new: list[int]) -> None:
-        for library, was, count in zip(self._libraries, old, new, strict=True):
+        for library, was, count in zip(_LIBRARIES, old, new, strict=True):
             if was != count:
                 # From 3.8, threadpoolctl heeds only the thread that last set OpenBLAS's limit.
                 release = getattr(library, "clear_controlling_thread", lambda force: None)
@@ -167,58 +183,3 @@ class _OneThread:
 
 
 one_thread = _OneThread()
-_local = threading.local()
-
-
-class Workspace:
-    """Hands out the matrices of one block of rows, and takes them all back at `reset`.
-
-    `tolerance` is the error that a kernel may make in an entry, as a share of its variance, in
-    return for speed. A workspace made with no arguments is exact, and its arrays are new.
-    """
-
-    def __init__(self, dtype: Any = np.float64, tolerance: float = 0.0) -> None:
-        self.dtype = np.dtype(dtype)
-        self.tolerance = tolerance
-        self._pool: list[np.ndarray] = []
-        self._used = 0
-        self._memo: dict[Any, Any] | None = None
-
-    @classmethod
-    def reused(cls, dtype: Any, tolerance: float, memo: dict[Any, Any] | None = None) -> Self:
-        """A workspace on this thread's buffers, which outlive it: fresh pages are slow.
-
-        Give a `memo` only if the kernel's first argument is the same wherever it is used.
-        """
-        space = cls(dtype, tolerance)
-        space._memo = memo
-        space._pool = _local.__dict__.setdefault("pool", [])
-        return space
-
-    def once(self, key: Any, make: Callable[[], T]) -> T:
-        """Something that depends only on a kernel, its `key`, and that kernel's first argument."""
-        if self._memo is None:
-            return make()
-        if key not in self._memo:
-            self._memo[key] = make()
-        return self._memo[key]
-
-    def reset(self) -> None:
-        self._used = 0
-
-    def array(self, shape: tuple[int, ...], dtype: Any = None) -> np.ndarray:
-        """An uninitialised C-ordered matrix."""
-        dtype = self.dtype if dtype is None else np.dtype(dtype)
-        size = shape[0] * shape[1] * dtype.itemsize
-        if self._used == len(self._pool):
-            self._pool.append(np.empty(0, np.uint8))
-        if len(self._pool[self._used]) < size:
-            raw = np.empty(size + 64, np.uint8)
-            self._pool[self._used] = raw[-raw.ctypes.data % 64 :]  # aligned to a cache line
-        self._used += 1
-        return np.ndarray(shape, dtype, self._pool[self._used - 1].data)
-
-    def copy(self, matrix: np.ndarray) -> np.ndarray:
-        result = self.array(matrix.shape)
-        np.copyto(result, matrix)
-        return result

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from dsgp.blas import Workspace
 from dsgp.kernels.hint import Hint
+from dsgp.workspace import Workspace
 
 Values = dict[str, Any]  # a float or an array for each parameter's name
 
@@ -109,6 +109,11 @@ class Kernel:
     @property
     def shift_invariant(self) -> bool:
         """Whether adding a constant to an input leaves the kernel as it is."""
+        return False
+
+    @property
+    def one_sided(self) -> bool:
+        """Whether it finds its parameters' gradients without those by its second argument."""
         return False
 
     # The same, on all the columns of the data.

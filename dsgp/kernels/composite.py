@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dsgp.blas import Workspace
 from dsgp.kernels.base import (
     Backward,
     Derivative,
@@ -20,6 +19,7 @@ from dsgp.kernels.base import (
     prefixed,
 )
 from dsgp.kernels.hint import Hint
+from dsgp.workspace import Workspace
 
 
 @dataclass(eq=False, repr=False)
@@ -30,6 +30,10 @@ class _Pair(Kernel):
     @property
     def shift_invariant(self) -> bool:
         return self.k1.shift_invariant and self.k2.shift_invariant
+
+    @property
+    def one_sided(self) -> bool:
+        return self.k1.one_sided and self.k2.one_sided
 
     def inverse_lengths(self, width: int) -> np.ndarray:
         return np.maximum(self.k1.sensitivity(width), self.k2.sensitivity(width))

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dsgp.blas import Workspace
 from dsgp.kernels.base import (
     Backward,
     Derivative,
@@ -18,6 +17,7 @@ from dsgp.kernels.base import (
 )
 from dsgp.kernels.hint import Hint, positive
 from dsgp.kernels.stationary import start_variance
+from dsgp.workspace import Workspace
 
 
 @dataclass(eq=False, repr=False)
@@ -32,6 +32,10 @@ class Constant(Kernel):
     def shift_invariant(self) -> bool:
         return True
 
+    @property
+    def one_sided(self) -> bool:
+        return True
+
     def start(self, hint: Hint) -> Values:
         return {"variance": start_variance(self.variance, hint)}
 
@@ -41,7 +45,7 @@ class Constant(Kernel):
 
         def backward(weights: np.ndarray) -> Gradients:
             found = {"variance": weights.sum(dtype=float)}
-            return Gradients(found, np.zeros_like(a), np.zeros_like(b))
+            return Gradients(found, np.zeros_like(a), np.zeros_like(b if space.both else b[:0]))
 
         return value, backward
 
@@ -78,6 +82,10 @@ class Linear(Kernel):
 
     learned: ClassVar[tuple[str, ...]] = ("variance",)
 
+    @property
+    def one_sided(self) -> bool:
+        return True
+
     def start(self, hint: Hint) -> Values:
         width = len(hint.spread)
         for name in ("variance", "origin"):
@@ -101,7 +109,7 @@ class Linear(Kernel):
         u, v = (((x - self.origin) * root).astype(space.dtype, copy=False) for x in (a, b))
 
         def backward(weights: np.ndarray) -> Gradients:
-            du, dv = weights @ v, weights.T @ u
+            du, dv = weights @ v, weights.T @ u if space.both else v[:0]
             found = self._gradient(np.sum(du * u, axis=0, dtype=float) / self.variance)
             return Gradients(found, du * root, dv * root)
 

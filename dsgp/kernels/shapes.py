@@ -1,17 +1,19 @@
 """The stationary kernels. Each is a function of r, the distance in lengthscales."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
 
-from dsgp.blas import Workspace
-from dsgp.kernels.base import Step, Values
+from dsgp.kernels.base import Backward, Derivative, Features, Gradients, Step, Values, chain
 from dsgp.kernels.distances import Distances
 from dsgp.kernels.hint import Hint, positive
-from dsgp.kernels.stationary import Profile, Pullback, Stationary, shaped_like
+from dsgp.kernels.stationary import Profile, Stationary, shaped_like
+from dsgp.workspace import Workspace
 
 
 class SquaredExponential(Stationary):
@@ -133,7 +135,43 @@ class Periodic(SquaredExponential):
         size = np.minimum(self.lengthscale / np.maximum(hint.spread, self.period), 1)
         return {"period": Step(size if np.ndim(self.period) else size.min())}
 
-    def embed(self, x: np.ndarray) -> tuple[np.ndarray, Pullback]:
+    def matrix(self, a: np.ndarray, b: np.ndarray, space: Workspace) -> tuple[np.ndarray, Backward]:
+        plain, centre, u = space.once(self, partial(self._wound, a))
+        v, pull_b = self._embed(b - centre)
+        value, inner = Stationary.matrix(plain, u, v, space)
+
+        def backward(weights: np.ndarray) -> Gradients:
+            found, du, dv = inner(weights)
+            (from_a, da), (from_b, db) = self._embed(a - centre)[1](du), pull_b(dv)
+            return Gradients(found | {k: from_a[k] + from_b[k] for k in from_a}, da, db)
+
+        return value, backward
+
+    def derivative(
+        self, a: np.ndarray, b: np.ndarray, direction: np.ndarray, space: Workspace
+    ) -> Derivative:
+        plain, centre, u = space.once(self, partial(self._wound, a))
+        angle, speed = 2 * np.pi * (b - centre) / self.period, direction / self.lengthscale
+        tangents = np.hstack([-speed * np.sin(angle), speed * np.cos(angle)])
+        return Stationary.derivative(plain, u, self._points(centre, b), tangents, space)
+
+    def features(self, a: np.ndarray, count: int, rng: np.random.Generator) -> Features:
+        plain, centre, u = self._wound(a)
+        waves = Stationary.features(plain, u, count, rng)
+        return partial(chain, partial(self._points, centre), waves)
+
+    def _wound(self, a: np.ndarray) -> tuple[Self, np.ndarray, np.ndarray]:
+        """The kernel between points on the circles, the input at angle zero, and a's points."""
+        centre = a.sum(axis=0) / max(len(a), 1)
+        return self.with_values({"lengthscale": 1.0}), centre, self._points(centre, a)
+
+    def _points(self, centre: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return self._embed(x - centre)[0]
+
+    def _embed(
+        self, x: np.ndarray
+    ) -> tuple[np.ndarray, Callable[[np.ndarray], tuple[Values, np.ndarray]]]:
+        """The points on the circles, in lengthscales, and the way back for their gradients."""
         period, length = self.period, self.lengthscale
         angle, radius = 2 * np.pi * x / period, period / (2 * np.pi * length)
         cos, sin = np.cos(angle), np.sin(angle)
@@ -149,10 +187,6 @@ class Periodic(SquaredExponential):
             return found, around * (2 * np.pi / period)
 
         return np.hstack([radius * cos, radius * sin]), pullback
-
-    def tangent(self, x: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        angle, speed = 2 * np.pi * x / self.period, direction / self.lengthscale
-        return np.hstack([-speed * np.sin(angle), speed * np.cos(angle)])
 
 
 def _deepest(space: Workspace) -> float:

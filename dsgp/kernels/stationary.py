@@ -9,7 +9,6 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy import special
 
-from dsgp.blas import Workspace
 from dsgp.kernels.base import (
     Backward,
     Derivative,
@@ -21,8 +20,7 @@ from dsgp.kernels.base import (
 )
 from dsgp.kernels.distances import Anchors, Distances
 from dsgp.kernels.hint import Hint, positive
-
-Pullback = Callable[[np.ndarray], tuple[Values, np.ndarray]]
+from dsgp.workspace import Workspace
 
 
 class Profile(NamedTuple):
@@ -81,42 +79,28 @@ class Stationary(Kernel):
     def guess(self, hint: Hint) -> np.ndarray:
         return hint.stretch * hint.scale
 
-    def embed(self, x: np.ndarray) -> tuple[np.ndarray, Pullback]:
-        """The points between which r is measured, and the way back for their gradients."""
-        u = x / self.lengthscale
-
-        def pullback(du: np.ndarray) -> tuple[Values, np.ndarray]:
-            by_length = -np.einsum("ij,ij->j", du, u) / self.lengthscale
-            return {"lengthscale": shaped_like(self.lengthscale, by_length)}, du / self.lengthscale
-
-        return u, pullback
+    @property
+    def one_sided(self) -> bool:
+        return type(self).matrix is Stationary.matrix
 
     def matrix(self, a: np.ndarray, b: np.ndarray, space: Workspace) -> tuple[np.ndarray, Backward]:
-        centre, anchors = space.once(self, partial(self._anchored, a))
-        v, pull_b = self.embed(b - centre)
-        distances = Distances(anchors, v, space)
+        distances = Distances(space.once(self, partial(Anchors, a, self.lengthscale)), b, space)
         value, slope, factor, others = self.profile(distances, space)
 
         def backward(weights: np.ndarray) -> Gradients:
-            found = {"variance": float(np.vdot(weights, value)) / self.variance}
-            found |= others(weights) if others else {}
+            found = others(weights) if others else {}
+            level = None if slope is value else float(np.vdot(weights, value))
             weights *= slope
-            du, dv = distances.backward(weights, factor)
-            (from_a, da), (from_b, db) = self.embed(a - centre)[1](du), pull_b(dv)
-            return Gradients(found | {k: from_a[k] + from_b[k] for k in from_a}, da, db)
+            pulls = distances.backward(weights, factor)
+            found["variance"] = (pulls.total if level is None else level) / self.variance
+            by_length = pulls.log_lengths / self.lengthscale
+            found["lengthscale"] = shaped_like(self.lengthscale, by_length)
+            return Gradients(found, pulls.a, pulls.b)
 
         return value, backward
 
-    def _anchored(self, a: np.ndarray) -> tuple[np.ndarray, Anchors]:
-        centre = np.full(len(a), 1 / max(len(a), 1)) @ a
-        return centre, Anchors(self.embed(a - centre)[0])
-
     def diagonal(self, x: np.ndarray) -> tuple[np.ndarray, DiagonalBackward]:
         return np.full(len(x), self.variance), lambda weights: {"variance": weights.sum()}
-
-    def tangent(self, x: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        """How each of `embed`'s points moves as its row moves along the direction."""
-        return np.broadcast_to(direction / self.lengthscale, x.shape)
 
     def derivative(
         self, a: np.ndarray, b: np.ndarray, direction: np.ndarray, space: Workspace
@@ -126,12 +110,12 @@ class Stationary(Kernel):
                 f"{type(self).__name__}'s functions have no derivative, so its std is infinite: "
                 "use Matern32 or a smoother kernel"
             )
-        centre, anchors = space.once(self, partial(self._anchored, a))
-        u, v = anchors.u, self.embed(b - centre)[0]
-        value, slope, factor, _ = self.profile(Distances(anchors, v, space), space)
-        moves = self.tangent(b - centre, direction)
+        anchors = space.once(self, partial(Anchors, a, self.lengthscale))
+        u, v = anchors.u, anchors.scaled(b)
+        value, slope, factor, _ = self.profile(Distances(anchors, b, space), space)
+        moves = np.broadcast_to(direction * anchors.scale, v.shape)
         by_b = slope * (2 * factor * (np.sum(v * moves, axis=1) - u @ moves.T))
-        at_zero = self.profile(Distances(Anchors(u[:1]), u[:1], Workspace()), Workspace())
+        at_zero = self.profile(Distances(Anchors(a[:1], 1.0), a[:1], Workspace()), Workspace())
         curvature = -2 * at_zero.factor * at_zero.slope[0, 0] * np.sum(moves**2, axis=1)
         return Derivative(value, by_b, self.variance, 0.0, curvature)
 
@@ -150,7 +134,7 @@ class Stationary(Kernel):
         # Inducing points explain the low frequencies, so the high ones are drawn more often than
         # their share, and weighted down.
         grid = (rng.permutation(count) + rng.uniform(0.01, 1, count)) / count
-        width = self.embed(a[:1])[0].shape[1]
+        width = a.shape[1]
         waves = rng.standard_normal((count, width))
         waves *= (self.frequencies(grid**3, width, rng) / np.linalg.norm(waves, axis=1))[:, None]
         heights = np.sqrt(2 * self.variance * 3 * grid**2 / count)
@@ -161,7 +145,7 @@ class Stationary(Kernel):
         self, centre: np.ndarray, waves: np.ndarray, phases: Any, heights: Any, x: np.ndarray
     ) -> np.ndarray:
         """heights * cos(waves @ u + phases), through tan, which NumPy vectorises in float64."""
-        t = waves @ (self.embed(x - centre)[0].T / 2)
+        t = waves @ ((x - centre) / (2 * self.lengthscale)).T
         t += phases / 2
         np.square(np.tan(t, out=t), out=t)
         t += 1

@@ -6,11 +6,11 @@ from typing import Any, Self
 import numpy as np
 
 from dsgp import blas
-from dsgp.blas import Workspace
 from dsgp.kernels.base import Values
 from dsgp.maths.methods import METHODS, Method
 from dsgp.maths.prior import Basis, Parameters, dots
 from dsgp.maths.sums import Sums
+from dsgp.workspace import Workspace
 
 
 class Posterior:
@@ -64,7 +64,7 @@ class Posterior:
 
     def slopes(self, x: np.ndarray) -> np.ndarray:
         """The gradient of the mean."""
-        space = self.basis.workspace()
+        space = self.basis.workspace(both=True)
         k, backward = self.parameters.kernel.cross(self.parameters.inducing, x, space)
         weights = space.array(k.shape)
         weights[:] = self.alpha[:, None]

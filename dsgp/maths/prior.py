@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from dsgp import blas
-from dsgp.blas import Workspace
 from dsgp.kernels.base import Backward, DiagonalBackward, Kernel, Values, prefixed, unprefixed
+from dsgp.workspace import Workspace
 
 #: The error that float32 blocks may have in a kernel entry, as a share of its variance.
 _FLOAT32_TOLERANCE = 1e-5
@@ -67,8 +67,8 @@ class Basis:
     @classmethod
     def of(cls, parameters: Parameters) -> tuple[Self, Backward]:
         """The basis, and the way from weights on K_mm, jitter included, to gradients."""
-        z, jitter = parameters.inducing, parameters.jitter
-        k_mm, backward = parameters.kernel.cross(z, z, Workspace())
+        kernel, z, jitter = parameters.kernel, parameters.inducing, parameters.jitter
+        k_mm, backward = kernel.cross(z, z, Workspace(both=not kernel.one_sided))
 
         def jittered(matrix: np.ndarray) -> np.ndarray:  # a linear map that is its own adjoint
             matrix.flat[:: len(z) + 1] += jitter * matrix.diagonal().mean()
@@ -83,12 +83,12 @@ class Basis:
     def narrowed(self, dtype: Any) -> Self:
         return replace(self, whiten=blas.narrowed(self.whiten, dtype))
 
-    def workspace(self) -> Workspace:
-        dtype = self.whiten.dtype
-        tolerance = 0.1 * max(self.parameters.jitter, 1e-12)
-        return Workspace.reused(
-            dtype, tolerance if dtype == np.float64 else _FLOAT32_TOLERANCE, self.memo
-        )
+    def workspace(self, *, both: bool = False) -> Workspace:
+        """With `both`, the kernel also gives gradients by the rows."""
+        dtype, both = self.whiten.dtype, both or not self.parameters.kernel.one_sided
+        wide = 0.1 * max(self.parameters.jitter, 1e-12)
+        tolerance = wide if dtype == np.float64 else _FLOAT32_TOLERANCE
+        return Workspace(dtype, tolerance, both=both).reusing(self.memo)
 
     def project(self, x: np.ndarray, space: Workspace, *, gradient: bool = False) -> Projection:
         """Start a new block. Without `gradient`, v takes the place of the kernel's matrix."""

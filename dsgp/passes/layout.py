@@ -28,8 +28,9 @@ def even_cuts(n: int, pieces: int) -> list[Range]:
 
 
 def leaves(n_rows: int, width: int) -> list[Range]:
-    """Enough leaves to share among many cores, each long enough to repay its width^2 sum."""
-    smallest, comfortable = max(1.5 * width, 2**15 / width, 256), max(16 * width, 2**13)
+    """Enough leaves to share among many cores, each long enough to repay its overheads."""
+    smallest = max(1.5 * width, 2**24 / (width * (width + 80)))
+    comfortable = max(16 * width, 2**13)
     count = max(
         min(n_rows / smallest, 8), min(n_rows / (4 * smallest), 32), n_rows / comfortable, 1
     )
