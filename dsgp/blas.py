@@ -64,6 +64,13 @@ def trmm(lower: np.ndarray, b: np.ndarray, *, transpose: bool = False) -> np.nda
     return b
 
 
+def trmm_right(b: np.ndarray, lower: np.ndarray, *, transpose: bool = False) -> np.ndarray:
+    """Overwrite b with b @ lower, or b @ lower.T, and return it."""
+    m, n = b.shape
+    _call("trmm", b.dtype, b"L", b"U", b"T" if transpose else b"N", b"N", n, m, 1.0, lower, n, b, n)
+    return b
+
+
 def syrk(total: np.ndarray, v: np.ndarray, scale: float = 1.0) -> None:
     """Add scale * v @ v.T to the upper triangle of total."""
     m, n = v.shape
@@ -131,9 +138,19 @@ def solved(lower: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def sandwich(lower: np.ndarray, middle: np.ndarray) -> np.ndarray:
-    """lower.T @ middle @ lower, for a symmetric middle."""
-    half = trmm(lower, middle.copy(), transpose=True)
-    return trmm(lower, half.T.copy(), transpose=True)
+    """Overwrite middle with lower.T @ middle @ lower, and return it."""
+    return trmm_right(trmm(lower, middle, transpose=True), lower)
+
+
+def congruent(lower: np.ndarray, middle: np.ndarray) -> np.ndarray:
+    """Overwrite middle with lower @ middle @ lower.T, and return it."""
+    return trmm_right(trmm(lower, middle), lower, transpose=True)
+
+
+def shifted(matrix: np.ndarray, amount: Any) -> np.ndarray:
+    """Add to the matrix's diagonal, and return the matrix."""
+    matrix.flat[:: len(matrix) + 1] += amount
+    return matrix
 
 
 def narrowed(array: np.ndarray, dtype: Any) -> np.ndarray:

@@ -45,6 +45,10 @@ class Workspace:
             self._memo[key] = make()
         return self._memo[key]
 
+    @property
+    def nbytes(self) -> int:
+        return sum(map(len, self._pool))
+
     def reset(self) -> None:
         self._used = 0
 

@@ -34,8 +34,7 @@ class ExactPosterior(Posterior):
         for start, stop in self._strips():
             strip = kernel.cross(x[start:stop], x[:stop], self._workspace())[0]
             k[start:stop, :stop] = strip
-        k.flat[:: n + 1] += s
-        self.factor = blas.cholesky(k)
+        self.factor = blas.cholesky(blas.shifted(k, s))
         half_log_det = np.log(self.factor.diagonal()).sum()
         self.objective = float(-y @ self.alpha / 2 - half_log_det - n / 2 * np.log(2 * np.pi))
 

@@ -26,6 +26,8 @@ class Posterior:
     nugget: Any
     #: Whether the remainder is part of the function.
     residual = True
+    #: Whether it came by a short cut that may steer a fit, but not end one.
+    rough = False
 
     @cached_property
     def alpha(self) -> np.ndarray:
@@ -92,9 +94,7 @@ class SparsePosterior(Posterior):
     def __init__(self, basis: Basis, method: Method, sums: Sums) -> None:
         self.parameters, self.basis, self.method, self.sums = basis.parameters, basis, method, sums
         self.residual = method.residual
-        precision = sums["A"].T.copy()  # the lower triangle is all that is read
-        precision.flat[:: len(precision) + 1] += 1
-        self.factor = blas.cholesky(precision)
+        self.factor = blas.cholesky(blas.shifted(sums["A"].T.copy(), 1))  # of the lower triangle
         # By triangular solves: through an explicit inverse, F would be rough at low noise.
         self.m = blas.solved(self.factor, sums["b"])
         self.half_log_det = np.log(self.factor.diagonal()).sum()

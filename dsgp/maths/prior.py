@@ -7,7 +7,7 @@ import numpy as np
 
 from dsgp import blas
 from dsgp.kernels.base import Backward, DiagonalBackward, Kernel, Values, prefixed, unprefixed
-from dsgp.workspace import Workspace
+from dsgp.workspace import Pool, Workspace
 
 #: The error that float32 blocks may have in a kernel entry, as a share of its variance.
 _FLOAT32_TOLERANCE = 1e-5
@@ -71,8 +71,7 @@ class Basis:
         k_mm, backward = kernel.cross(z, z, Workspace(both=not kernel.one_sided))
 
         def jittered(matrix: np.ndarray) -> np.ndarray:  # a linear map that is its own adjoint
-            matrix.flat[:: len(z) + 1] += jitter * matrix.diagonal().mean()
-            return matrix
+            return blas.shifted(matrix, jitter * matrix.trace() / len(z))
 
         # A linear kernel is zero at its origin, and then any basis will do.
         whiten = blas.inverted(
@@ -83,12 +82,12 @@ class Basis:
     def narrowed(self, dtype: Any) -> Self:
         return replace(self, whiten=blas.narrowed(self.whiten, dtype))
 
-    def workspace(self, *, both: bool = False) -> Workspace:
+    def workspace(self, *, both: bool = False, pool: Pool | None = None) -> Workspace:
         """With `both`, the kernel also gives gradients by the rows."""
         dtype, both = self.whiten.dtype, both or not self.parameters.kernel.one_sided
         wide = 0.1 * max(self.parameters.jitter, 1e-12)
         tolerance = wide if dtype == np.float64 else _FLOAT32_TOLERANCE
-        return Workspace(dtype, tolerance, both=both).reusing(self.memo)
+        return Workspace(dtype, tolerance, both=both).reusing(self.memo, pool)
 
     def project(self, x: np.ndarray, space: Workspace, *, gradient: bool = False) -> Projection:
         """Start a new block. Without `gradient`, v takes the place of the kernel's matrix."""

@@ -9,6 +9,7 @@ from dsgp import blas
 from dsgp.kernels.base import Backward, DiagonalBackward, Values, prefixed
 from dsgp.maths.methods import Method
 from dsgp.maths.prior import Basis, Parameters, dots
+from dsgp.maths.shelf import Shelf
 from dsgp.workspace import Workspace
 
 Sums = dict[str, Any]
@@ -21,26 +22,51 @@ class Block(Protocol):
     def y(self) -> Any: ...
     @property
     def variance(self) -> np.ndarray | None: ...
+    @property
+    def row(self) -> np.ndarray: ...
 
 
-def first_pass(basis: Basis, method: Method, blocks: Iterable[Block]) -> Sums:
+def first_pass(
+    basis: Basis, method: Method, blocks: Iterable[Block], shelf: Shelf | None = None
+) -> Sums:
     """A (its upper triangle), b, c, the row count and the sum of d."""
     space, size = basis.workspace(), len(basis.whiten)
     a, b = np.zeros((size, size), space.dtype), np.zeros(size)
     c, residual, n = 0.0, 0.0, 0
     for block in blocks:
-        v, d, _, _ = basis.project(block.x, space)
+        space.reset()
+        held = shelf and shelf.put(basis, block.row[0], block.x)
+        v, d, _, _ = held or basis.project(block.x, space)
         s = checked_noise(noise_of(basis.parameters, block))
         w = method.weight(d, s)
-        wy = w * block.y
-        b += v @ wy.astype(v.dtype, copy=False)
-        add_outer(a, v, w)
-        c += np.sum(
-            (np.log(w / (2 * np.pi)) - wy * block.y) / 2 - method.penalty(d, s, method.power)[0]
-        )
+        c += _absorb(a, b, space.copy(v) if held and np.ndim(w) else v, w, block.y)
+        c -= np.sum(method.penalty(d, s, method.power)[0])
         residual += d.sum()
         n += len(d)
     return {"A": a.astype(float, copy=False), "b": b, "c": c, "residual": residual, "n": n}
+
+
+def raw_pass(basis: Basis, blocks: Iterable[Block]) -> Sums:
+    """Pass 1 where w = 1 / s, with k in place of v and no penalty. "prior" is sum w k_ii."""
+    space, size, kernel = basis.workspace(), len(basis.whiten), basis.parameters.kernel
+    a, b = np.zeros((size, size)), np.zeros(size)
+    c, prior, n = 0.0, 0.0, 0
+    for block in blocks:
+        space.reset()
+        k = kernel.cross(basis.parameters.inducing, block.x, space)[0]
+        w = 1 / noise_of(basis.parameters, block)
+        c += _absorb(a, b, k, w, block.y)
+        prior += np.sum(w * kernel.variances(block.x)[0])
+        n += len(block.x)
+    return {"A": a, "b": b, "c": c, "prior": prior, "n": n}
+
+
+def _absorb(a: np.ndarray, b: np.ndarray, v: np.ndarray, w: Any, y: np.ndarray) -> float:
+    """Add a block to A and b, and return its share of c but for the penalty."""
+    wy = w * y
+    b += v @ wy.astype(v.dtype, copy=False)
+    add_outer(a, v, w)
+    return (np.log(w / (2 * np.pi)) - wy * y).sum() / 2
 
 
 def second_pass(
@@ -49,9 +75,10 @@ def second_pass(
     m: np.ndarray,
     b_inverse: np.ndarray,
     careful: bool,
+    shelf: Shelf,
     blocks: Iterable[Block],
 ) -> Sums:
-    """The rows' share of each gradient, and an M x M sum from which K_mm's share follows.
+    """The rows' share of each gradient, their penalty, and an M x M sum for K_mm's share.
 
     That sum is S if `careful`. Otherwise it is Q = sum (2 g + w) v v' = 2 H + A, whose weights are
     never negative under any method, so that it takes one `syrk`.
@@ -60,10 +87,12 @@ def second_pass(
     total = np.zeros((size, size), space.dtype)
     sums: Sums = {}
     for block in blocks:
-        v, d, backward, diagonal_backward = basis.project(block.x, space, gradient=True)
+        space.reset()
+        found = shelf.take(block.row[0]) or basis.project(block.x, space, gradient=True)
+        v, d, backward, diagonal_backward = found
         s = noise_of(basis.parameters, block)
         w = method.weight(d, s)
-        _, p_by_d, p_by_s = method.penalty(d, s, method.power)
+        p, p_by_d, p_by_s = method.penalty(d, s, method.power)
         t = np.matmul(b_inverse, v, out=space.array(v.shape))
         r, h = block.y - m @ v, dots(v, t)
         e = w * (w * (r * r + h) - 1) / 2
@@ -75,7 +104,7 @@ def second_pass(
         else:
             add_outer(total, v, np.maximum(2 * g + w, 0))
         add_gradients(sums, backward, t, diagonal_backward, g)
-        add_into(sums, {"noise_variance": np.sum(e - p_by_s)})
+        add_into(sums, {"noise_variance": (e - p_by_s).sum(), "penalty": np.sum(p)})
     return sums | {"S" if careful else "Q": total.astype(float, copy=False)}
 
 

@@ -50,7 +50,7 @@ def mean_and_covariance(model: Model, passes: Passes, noisy: bool) -> tuple[Any,
     with blas.one_thread:
         covariance = model.posterior.covariance(rows.x) if len(numbers) else np.empty((0, 0))
     if noisy:
-        covariance.flat[:: len(numbers) + 1] += noise_of(model.posterior.parameters, rows)
+        blas.shifted(covariance, noise_of(model.posterior.parameters, rows))
     if len(numbers) < n:
         kept, covariance = covariance, np.full((n, n), np.nan)
         covariance[np.ix_(numbers, numbers)] = kept
@@ -143,7 +143,7 @@ def objective(model: Model, passes: Passes, gradient: bool) -> float | tuple[flo
         )
         gradients.pop("noise_variance", None)
     elif gradient:
-        found, gradients = collapsed.differentiate(reduce, fitted.method, parameters)
+        found, gradients = collapsed.differentiate(reduce, fitted.method, parameters, passes.n_rows)
     else:
         found = collapsed.condition(reduce, fitted.method, parameters)
     if not gradient:

@@ -11,12 +11,18 @@ from dsgp.kernels.base import Backward, Values, prefixed
 from dsgp.maths.methods import Method
 from dsgp.maths.posterior import SparsePosterior
 from dsgp.maths.prior import Basis, Parameters
-from dsgp.maths.sums import add_into, first_pass, folded_pass, second_pass
+from dsgp.maths.shelf import Shelf
+from dsgp.maths.sums import add_into, first_pass, folded_pass, raw_pass, second_pass
 
 #: Up to this `rounding_risk`, the shorter forms of pass 2 are as good as the careful one.
 SAFE_RISK = 1e-5
 #: The same for float32, whose gradients only steer: they are then right to about 1%.
 _SAFE_NARROW_RISK = 0.01
+#: Up to this risk, a sum that is whitened late moves F by less than 1e-9 a row.
+_RAW_RISK = 1e-7
+#: Below this many entries of K_mn, a pass is too short to gain from that.
+_RAW_ENTRIES = 2**22
+_EPS = 2.0**-52
 
 
 class Reduce(Protocol):
@@ -34,34 +40,61 @@ def condition(reduce: Reduce, method: Method, parameters: Parameters) -> SparseP
 
 
 def differentiate(
-    reduce: Reduce, method: Method, parameters: Parameters, dtype: Any = np.float64
+    reduce: Reduce,
+    method: Method,
+    parameters: Parameters,
+    n_rows: int,
+    dtype: Any = np.float64,
+    shelf: Shelf | None = None,
 ) -> tuple[SparsePosterior, Values]:
     """The posterior and the objective's gradient, in two passes with blocks of `dtype`."""
+    shelf = shelf if shelf and method.fold is None else Shelf()
+    shelf.clear()
     with blas.one_thread:
         basis, backward = Basis.of(parameters)
-        narrow = basis.narrowed(dtype)
-        sums = reduce(partial(first_pass, narrow, method), products=2)
+        narrow, whiten = basis.narrowed(dtype), basis.whiten
+        if raw := dtype == np.float64 and _may_whiten_late(basis, method, n_rows):
+            sums = reduce(partial(raw_pass, basis), products=1)
+            a = np.triu(blas.congruent(whiten, blas.mirrored(sums["A"])))
+            sums |= {"A": a, "b": whiten @ sums["b"]}
+        else:
+            sums = reduce(partial(first_pass, narrow, method, shelf=shelf), products=2)
         posterior = SparsePosterior(basis, method, sums)
-        m, b_inverse, whiten = posterior.m, blas.gram(posterior.root), basis.whiten
-        identity = np.eye(len(m))
-        careful = rounding_risk(posterior, dtype) > (
-            SAFE_RISK if dtype == np.float64 else _SAFE_NARROW_RISK
-        )
+        m, b_inverse = posterior.m, blas.gram(posterior.root)
+        safe = SAFE_RISK if dtype == np.float64 else _SAFE_NARROW_RISK
+        careful = rounding_risk(posterior, dtype) > safe
 
         if method.fold is not None and not careful:
-            folded = blas.narrowed(blas.sandwich(whiten, method.fold * identity - b_inverse), dtype)
-            job = partial(folded_pass, narrow, method, posterior.alpha.astype(dtype), folded)
-            found = reduce(job, products=2)
-            twice_h = -method.fold * sums["A"]
+            folded = blas.sandwich(whiten, blas.shifted(-b_inverse, method.fold))
+            terms = posterior.alpha.astype(dtype), blas.narrowed(folded, dtype)
+            found = reduce(partial(folded_pass, narrow, method, *terms), products=2)
+            found["Q"] = (1 - method.fold) * sums["A"]
+            found["penalty"] = raw and method.fold * (sums["prior"] - np.trace(sums["A"])) / 2
         else:
-            terms = m.astype(dtype), blas.narrowed(b_inverse, dtype), careful
-            found = reduce(partial(second_pass, narrow, method, *terms), products=5)
-            if careful:
-                by_k_mm = blas.trmm(whiten, found.pop("S").T.copy(), transpose=True).T.copy()
-                return posterior, through_k_mm(found, backward, -by_k_mm)
-            twice_h = found.pop("Q") - sums["A"]
-        inner = blas.mirrored(twice_h) + identity - b_inverse - np.outer(m, m)
+            terms = m.astype(dtype), blas.narrowed(b_inverse, dtype)
+            found = reduce(partial(second_pass, narrow, method, *terms, careful, shelf), products=5)
+        penalty = found.pop("penalty")
+        if raw:
+            posterior.objective -= float(penalty)
+        posterior.rough = raw or dtype != np.float64
+
+        if careful:
+            return posterior, through_k_mm(
+                found, backward, -blas.trmm_right(found.pop("S"), whiten)
+            )
+        inner = blas.mirrored(found.pop("Q") - sums["A"])
+        inner -= b_inverse
+        blas.ger(blas.shifted(inner, 1.0), -m, m)
         return posterior, through_k_mm(found, backward, blas.sandwich(whiten, inner))
+
+
+def _may_whiten_late(basis: Basis, method: Method, n_rows: int) -> bool:
+    """Whether to sum k k' and whiten that once. It saves M^2 flops a row, but squares cond(L)."""
+    size, parameters = len(basis.whiten), basis.parameters
+    if method.power or n_rows < max(16 * size, _RAW_ENTRIES / size):
+        return False
+    signal = _EPS * basis.condition * max(parameters.prior_variance, parameters.noise_variance)
+    return signal < parameters.noise_variance * min(_RAW_RISK, 0.1 / n_rows)
 
 
 def through_k_mm(found: Values, backward: Backward, twice: np.ndarray) -> Values:

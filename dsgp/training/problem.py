@@ -11,14 +11,15 @@ from dsgp.maths.likelihoods import Gaussian, Likelihood
 from dsgp.maths.methods import METHODS, Method
 from dsgp.maths.posterior import Posterior
 from dsgp.maths.prior import Parameters
+from dsgp.maths.shelf import Shelf
 from dsgp.objective import collapsed, variational
 from dsgp.objective.collapsed import Reduce
 from dsgp.training.stages import Stage
 
 #: Past this rounding risk, float32 gradients near an optimum are more than about a tenth wrong.
 _FLOAT32_RISK = 3.0
-
-
+#: The memory in which blocks wait between an evaluation's two passes.
+_SHELF_BYTES = 2**26
 #: The kernel and the other sweeps over a block cost about as much as this many more columns.
 _SWEEPS = 80
 
@@ -72,6 +73,7 @@ class SparseProblem:
     ) -> None:
         self.method, self.feed, self.n_rows = method, feed, feed.n_rows
         self._jitter, self._least_noise = jitter, least_noise
+        self._shelf = Shelf(_SHELF_BYTES)
 
     def differentiate(
         self, stage: Stage, parameters: Parameters, dtype: Any, near: Posterior | None
@@ -80,7 +82,9 @@ class SparseProblem:
         if narrow and not 1e-16 < parameters.prior_variance < 1e16:
             raise FloatingPointError("the variance is outside float32's comfortable range")
         reduce = self.feed.over(stage.rows, len(parameters.inducing))
-        posterior, gradients = collapsed.differentiate(reduce, self.method, parameters, dtype)
+        posterior, gradients = collapsed.differentiate(
+            reduce, self.method, parameters, stage.rows, dtype, self._shelf
+        )
         if narrow and not collapsed.rounding_risk(posterior, dtype) < _FLOAT32_RISK:
             raise FloatingPointError("K_mm is too ill-conditioned for float32")
         return posterior, gradients

@@ -29,7 +29,7 @@ class Run:
     #: The objective per row at the best point, when it was last evaluated.
     score: float = -np.inf
     gains: list[float] = field(default_factory=list)
-    #: At the best point so far, if that was evaluated in float64 in this stage. Not stored.
+    #: At the best point so far, if that was evaluated with no short cut in this stage. Not stored.
     posterior: Posterior | None = None
     #: At the best point so far in any stage, for a problem that starts its evaluations from it.
     near: Any = None
@@ -89,8 +89,8 @@ class Run:
         if moved or (before is None and optimiser.value is not None):
             if problem.iterative:
                 self.near = posterior
-            elif stage.last and not self.narrow:
-                self.posterior = posterior
+            elif stage.last and posterior:
+                self.posterior = None if posterior.rough else posterior
         if moved and before is not None:
             self.iterations += 1
             self.gains = [*self.gains[1 - stage.window :], before - value]
