@@ -11,14 +11,17 @@ from dsgp.kernels.hint import Hint
 from dsgp.maths.prior import Parameters
 from dsgp.training import inducing
 from dsgp.training.coordinates import Coordinates
-from dsgp.training.problem import ExactProblem, Problem
+from dsgp.training.pilot import GroupedProblem
+from dsgp.training.problem import Problem
 from dsgp.training.run import Run
 from dsgp.training.stages import Stage
 
 #: With this many inputs, inducing points that start at random can miss the few that matter.
 _MANY_INPUTS = 6
 #: The pilot's rows and iterations. The second step recovers inputs too weak for the first.
-_PILOT = ((384, 20), (1024, 14))
+_PILOT = ((512, 12), (2048, 10))
+#: The iterations in which the pilot's inducing inputs move alone.
+_SETTLING = 12
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,11 @@ class Starts:
         if np.count_nonzero(self.hint.spread) >= _MANY_INPUTS:
             pilot = self._pilot(plain, late)
             add("pilot", pilot.kernel, pilot.noise_variance)
+        if "pilot" in found and "inducing" not in self.fixed:
+            # Until the points suit the kernel, the bound gains most by switching weak inputs off.
+            run = self._run("pilot", found["pilot"], ["kernel"] + ["noise"] * (not self.noisy))
+            rows = min(_PILOT[-1][0], len(self.sample.x))
+            found["pilot"] = _climbed(run, self.problem, rows, _SETTLING, late)
         return found
 
     def placed(self, kernel: Kernel, noise: float, size: int) -> Parameters:
@@ -143,25 +151,34 @@ class Starts:
         return [(int(d), widths[d]) for d in best if gains[d] > 0.02]
 
     def _pilot(self, plain: Parameters, late: Callable[[], bool]) -> Parameters:
-        """An exact GP's hyperparameters, from a few rows."""
+        """Hyperparameters from exact GPs on a few rows."""
         stretch, found = self._plain_stretch / 2, plain
         variance, noise = self.hint.variance, self._noise
         if self.noise_variance is None and "noise" not in self.fixed:
             noise *= 3
         for rows, iterations in _PILOT:
-            problem = ExactProblem(self.sample.take(slice(rows)))
+            problem = GroupedProblem(self.sample.take(slice(rows)), 1 / (stretch * self.hint.scale))
             kernel = self.kernel.resolve(replace(self.hint, stretch=stretch, variance=variance))
             run = self._run("pilot", Parameters(kernel, plain.inducing, noise), ["inducing"])
-            stage = Stage("pilot", problem.n_rows, 0, iterations, iterations + 4, 1e-3, 1, False, 0)
-            while not (run.outcome(stage) or late()):
-                run.step(problem, stage)
-            found = run.parameters
+            found = _climbed(run, problem, problem.n_rows, iterations, late)
             # An input that is switched off has no gradient to bring it back, so stop short of that.
             stretch = 1 / np.maximum(found.kernel.sensitivity(len(stretch)) * self.hint.scale, 0.1)
             variance, noise = max(found.prior_variance, 0.1 * variance), found.noise_variance
             if rows >= len(self.sample.x):
                 break
-        return found
+        # A few inducing points need longer lengthscales than an exact GP does.
+        values = found.values()
+        lengths = (name for name in run.coordinates.steps if name.endswith("lengthscale"))
+        return found.with_values({name: 2 * values[name] for name in lengths})
+
+
+def _climbed(
+    run: Run, problem: Problem, rows: int, iterations: int, late: Callable[[], bool]
+) -> Parameters:
+    stage = Stage("pilot", rows, 0, iterations, iterations + 4, 1e-3, 1, False, 0)
+    while not (run.outcome(stage) or late()):
+        run.step(problem, stage)
+    return run.parameters
 
 
 def _within(groups: np.ndarray, y: np.ndarray) -> tuple[float, int]:
