@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -34,34 +35,39 @@ class Coordinates:
             steps["inducing"] = Step(hint.spread, logarithmic=False)
         return cls(origin, steps, floor)
 
+    @cached_property
+    def _origins(self) -> dict[str, np.ndarray]:
+        values = self.origin.values()
+        return {name: np.asarray(values[name]) for name in self.steps}
+
     def groups(self) -> np.ndarray:
         """For each coordinate, 0 for a hyperparameter, or its inducing input's number from 1."""
-        values = self.origin.values()
-        hyper = np.zeros(sum(np.size(values[k]) for k in self.steps if k != "inducing"), int)
+        hyper = np.zeros(sum(v.size for k, v in self._origins.items() if k != "inducing"), int)
         size, width = self.origin.inducing.shape if "inducing" in self.steps else (0, 0)
         return np.append(hyper, np.repeat(np.arange(1, size + 1), width))
 
     def units(self, parameters: Parameters) -> np.ndarray:
-        units = np.ones(len(self.groups()))
+        units = np.ones(sum(value.size for value in self._origins.values()))
         if "inducing" in self.steps:
             z, spread = parameters.inducing, self.steps["inducing"].size
             shortness = parameters.kernel.sensitivity(z.shape[1]) * spread
-            units[-z.size :] = np.tile(1 / np.hypot(shortness, 1 / _LONGEST_STEP), len(z))
+            units[-z.size :].reshape(z.shape)[:] = 1 / np.hypot(shortness, 1 / _LONGEST_STEP)
         return units
 
     def parameters(self, vector: np.ndarray, jitter: float) -> tuple[Parameters, Values]:
         """The parameters at a vector, and the derivative of each by its coordinate."""
-        origins, values, slopes, start = self.origin.values(), {}, {}, 0
+        origins, values, slopes, start = self._origins, {}, {}, 0
         for name, step in self.steps.items():
             origin, floor = origins[name], self.noise_floor * (name == "noise_variance")
-            move = vector[start : start + np.size(origin)].reshape(np.shape(origin))
+            move = vector[start : start + origin.size].reshape(origin.shape)
             value, slopes[name] = _moved(origin - floor, step, move)
-            values[name] = value + floor if np.ndim(origin) else float(value + floor)
+            values[name] = value + floor if origin.ndim else float(value + floor)
             start += move.size
         return replace(self.origin.with_values(values), jitter=jitter), slopes
 
     def to_record(self) -> Values:
-        return vars(self) | {"origin": self.origin.to_record()}
+        found = {"origin": self.origin.to_record(), "steps": self.steps}
+        return found | {"noise_floor": self.noise_floor}
 
     @classmethod
     def from_record(cls, record: Values) -> Self:

@@ -69,9 +69,9 @@ class Lbfgs:
         else:
             move, change = self.length * self.direction, gradient - self.gradient
             self.x, self.value, self.gradient = self.trial, value, gradient
-            if move @ change > 1e-10 * np.linalg.norm(move) * np.linalg.norm(change):
-                self.moves = np.vstack([*self.moves[-_MEMORY + 1 :], move])
-                self.changes = np.vstack([*self.changes[-_MEMORY + 1 :], change])
+            if move @ change > 1e-10 * np.sqrt(move @ move) * np.sqrt(change @ change):
+                self.moves = _remembered(self.moves, move)
+                self.changes = _remembered(self.changes, change)
             # A step that left the slope as steep was too short: make the next one longer.
             short = gradient @ move < _WOLFE * slope and not self.trials
             self._aim(3 * max(self.length, 1) if short and move @ change <= 0 else 1.0)
@@ -116,6 +116,12 @@ class Lbfgs:
         s, y = self.moves[-5:] / self.units, self.changes[-5:] * self.units
         weights = 1 / np.einsum("ij,ij->i", s, y)
         moved, changed = (np.bincount(self.groups, weights @ a**2) for a in (s, y))
-        moved, changed = (a + 0.1 * np.median(a) + 1e-12 * a.sum() for a in (moved, changed))
+        moved, changed = (
+            a + 0.1 * np.sort(a)[len(a) // 2] + 1e-12 * a.sum() for a in (moved, changed)
+        )
         scales = np.sqrt(moved / changed)[self.groups]
         return self.units**2 * scales * (s[-1] @ y[-1]) / (y[-1] @ (scales * y[-1]))
+
+
+def _remembered(earlier: np.ndarray, row: np.ndarray) -> np.ndarray:
+    return np.concatenate([earlier[1 - _MEMORY :].reshape(-1, len(row)), row[None]])

@@ -1,5 +1,6 @@
 """What the optimiser sees of a model: an objective on the first n rows of a sample, or on all."""
 
+import math
 from typing import Any, Protocol
 
 import numpy as np
@@ -98,8 +99,8 @@ class SparseProblem:
         if self._jitter is not None:
             return self._jitter
         noise = parameters.noise_variance + self._least_noise
-        wanted = np.clip(3e-4 * noise / (parameters.prior_variance or 1.0), 1e-10, 1e-6)
-        return float(f"1e{int(np.floor(np.log10(wanted) + 1e-9))}")  # in steps, to change seldom
+        wanted = min(max(3e-4 * noise / (parameters.prior_variance or 1.0), 1e-10), 1e-6)
+        return float(f"1e{math.floor(math.log10(wanted) + 1e-9)}")  # in steps, to change seldom
 
     def work(self, n: int, size: int) -> float:
         return float(n + size) * size * (size + _SWEEPS)
