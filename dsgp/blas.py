@@ -7,11 +7,12 @@
 import ctypes
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 from scipy.linalg import cython_blas, lapack
+from scipy.linalg.blas import ddot
 from threadpoolctl import ThreadpoolController
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
@@ -29,12 +30,20 @@ _UNPACKED = any(
 )
 _STRIP = 16
 
+#: For two short float64 vectors, where it takes a third of NumPy's time.
+dot = ddot
+
 
 @cache
 def _routine(name: str, n_arguments: int) -> Callable[..., None]:
     capsule = cython_blas.__pyx_capi__[name]
     prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)
     return prototype(_capsule_pointer(capsule, _capsule_name(capsule)))
+
+
+@lru_cache(maxsize=256, typed=True)
+def _reference(number: Any, real: Any) -> Any:
+    return ctypes.byref((ctypes.c_int if isinstance(number, int) else real)(number))
 
 
 def _call(name: str, dtype: np.dtype, *arguments: bytes | int | float | np.ndarray) -> None:
@@ -45,11 +54,8 @@ def _call(name: str, dtype: np.dtype, *arguments: bytes | int | float | np.ndarr
             if argument.dtype != dtype or not argument.flags.c_contiguous:
                 raise TypeError(f"{name} needs C-contiguous {dtype} arrays")
             pointers.append(argument.ctypes.data)
-        elif isinstance(argument, bytes):
-            pointers.append(argument)
         else:
-            number: Any = ctypes.c_int if isinstance(argument, int) else real
-            pointers.append(ctypes.byref(number(argument)))
+            pointers.append(argument if isinstance(argument, bytes) else _reference(argument, real))
     _routine(prefix + name, len(pointers))(*pointers)
 
 

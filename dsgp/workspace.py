@@ -17,23 +17,25 @@ class Workspace:
 
     `tolerance` is the error that a kernel may make in an entry, as a share of its variance, in
     return for speed. Unless `both` is set, a kernel need not give gradients by its second
-    argument. A workspace made with no arguments is exact, and its arrays are new.
+    argument. Give a `memo` only if the kernel's first argument is the same wherever it is used.
+    By default a workspace is exact, and its arrays are new.
     """
 
     def __init__(
-        self, dtype: Any = np.float64, tolerance: float = 0.0, *, both: bool = True
+        self,
+        dtype: Any = np.float64,
+        tolerance: float = 0.0,
+        *,
+        both: bool = True,
+        memo: dict[Any, Any] | None = None,
     ) -> None:
         self.dtype, self.tolerance, self.both = np.dtype(dtype), tolerance, both
-        self._pool: Pool = []
+        self._pool: Pool | None = None
         self._used = 0
-        self._memo: dict[Any, Any] | None = None
-
-    def reusing(self, memo: dict[Any, Any] | None = None, pool: Pool | None = None) -> Self:
-        """Move onto buffers that outlive the workspace: by default, this thread's.
-
-        Give a `memo` only if the kernel's first argument is the same wherever it is used.
-        """
         self._memo = memo
+
+    def reusing(self, pool: Pool | None = None) -> Self:
+        """Move onto buffers that outlive the workspace: by default, this thread's."""
         self._pool = _local.__dict__.setdefault("pool", []) if pool is None else pool
         return self
 
@@ -47,7 +49,7 @@ class Workspace:
 
     @property
     def nbytes(self) -> int:
-        return sum(map(len, self._pool))
+        return sum(map(len, self._pool or ()))
 
     def reset(self) -> None:
         self._used = 0
@@ -55,6 +57,8 @@ class Workspace:
     def array(self, shape: tuple[int, ...], dtype: Any = None) -> np.ndarray:
         """An uninitialised C-ordered matrix."""
         dtype = self.dtype if dtype is None else np.dtype(dtype)
+        if self._pool is None:
+            return np.empty(shape, dtype)
         size, pool, used = shape[0] * shape[1] * dtype.itemsize, self._pool, self._used
         if used == len(pool) or len(pool[used]) < size:
             raw = np.empty(size + 64, np.uint8)

@@ -167,6 +167,16 @@ def _is_array(y: Any) -> bool:
     return y is not None and not column_names(y)
 
 
+def plain_row(X: Any) -> np.ndarray | None:
+    """The values of an array or a list that holds one row of numbers; None for anything else."""
+    if type(X) is np.ndarray:
+        plain = X.ndim == 2 and len(X) == 1 and X.dtype.kind in "fiu"
+    else:
+        plain = type(X) is list and len(X) == 1 and type(X[0]) is list
+        plain = plain and all(isinstance(value, float | int) for value in X[0])
+    return np.asarray(X[0], float) if plain else None
+
+
 def _is_ready(X: np.ndarray, schema: Schema | None) -> bool:
     if X.ndim != 2 or X.dtype != np.float64 or not X.flags.c_contiguous or not X.shape[1]:
         return False

@@ -169,7 +169,7 @@ class Estimator(BaseEstimator):
 
     @property
     def _model(self) -> Model:
-        if "_fitted" not in vars(self):
+        if not hasattr(self, "_fitted"):
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
         return self._fitted
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from sklearn.base import RegressorMixin
 
+from dsgp.data import plain_row
 from dsgp.estimators.base import Estimator
 from dsgp.model import predict
 from dsgp.model.settings import at_least, seed_of
@@ -32,6 +33,10 @@ class Regressor(RegressorMixin, Estimator):
         """
         if return_std and return_cov:
             raise ValueError("ask for return_std or return_cov, not both")
+        if y_variance is None and not return_cov and (x := plain_row(X)) is not None:
+            width, row = self._model.one_row
+            if len(x) == width and (found := row.predict(x, return_std, include_noise)):
+                return found if return_std else found[0]
         passes = self._inputs(X, client, y_variance)
         if return_cov:
             return predict.mean_and_covariance(self._model, passes, include_noise)

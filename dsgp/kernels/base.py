@@ -129,6 +129,9 @@ class Kernel:
 
         return value, widened
 
+    def against(self, a: np.ndarray, space: Workspace) -> "Against":
+        return Against(self, a, space)
+
     def variances(self, x: np.ndarray) -> tuple[np.ndarray, DiagonalBackward]:
         return self.diagonal(self.own(x))
 
@@ -282,6 +285,18 @@ class Kernel:
             if repr(value) != repr(defaults[name])
         )
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+class Against:
+    """A kernel between fixed points and one row at a time. A subclass may take a short cut."""
+
+    def __init__(self, kernel: Kernel, a: np.ndarray, space: Workspace) -> None:
+        self.kernel, self.a, self.space = kernel, a, space
+
+    def at(self, x: np.ndarray) -> tuple[np.ndarray, float]:
+        """k(a, x) as a vector, and k(x, x)."""
+        k = self.kernel.cross(self.a, x[None], self.space)[0]
+        return k.ravel(), float(self.kernel.variances(x[None])[0][0])
 
 
 def chain(inner: Callable[[np.ndarray], Any], outer: Features, x: np.ndarray) -> np.ndarray:

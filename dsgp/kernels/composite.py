@@ -1,5 +1,6 @@
 """Kernels made from other kernels."""
 
+import operator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
@@ -7,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dsgp.kernels.base import (
+    Against,
     Backward,
     Derivative,
     DiagonalBackward,
@@ -27,6 +29,11 @@ class _Pair(Kernel):
     k1: Kernel
     k2: Kernel
 
+    join: ClassVar[Any]
+
+    def against(self, a: np.ndarray, space: Workspace) -> Against:
+        return _Both(self, a, space)
+
     @property
     def shift_invariant(self) -> bool:
         return self.k1.shift_invariant and self.k2.shift_invariant
@@ -39,8 +46,23 @@ class _Pair(Kernel):
         return np.maximum(self.k1.sensitivity(width), self.k2.sensitivity(width))
 
 
+class _Both(Against):
+    kernel: _Pair
+
+    def __init__(self, kernel: _Pair, a: np.ndarray, space: Workspace) -> None:
+        super().__init__(kernel, a, space)
+        self.parts = [part.against(kernel.own(a), space) for part in (kernel.k1, kernel.k2)]
+
+    def at(self, x: np.ndarray) -> tuple[np.ndarray, float]:
+        x, join = self.kernel.own(x), self.kernel.join
+        (k1, prior1), (k2, prior2) = self.parts[0].at(x), self.parts[1].at(x)
+        return join(k1, k2), join(prior1, prior2)
+
+
 class Sum(_Pair):
     """k1 + k2."""
+
+    join = operator.add
 
     def start(self, hint: Hint) -> Values:
         first = second = replace(hint, variance=hint.variance / 2)
@@ -76,6 +98,8 @@ class Sum(_Pair):
 
 class Product(_Pair):
     """k1 * k2."""
+
+    join = operator.mul
 
     def start(self, hint: Hint) -> Values:
         # The factor that is left to choose takes whatever variance the other does not give.

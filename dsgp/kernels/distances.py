@@ -35,12 +35,13 @@ class Anchors:
 
     def expansion(self, factor: float, offset: float, dtype: np.dtype) -> np.ndarray:
         """The matrix that turns (v, 1, |v|^2) into offset + factor * |u - v|^2."""
-        if (factor, offset, dtype) not in self._expansions:
-            found = np.empty((len(self.u), self.u.shape[1] + 2), dtype)
+        found = self._expansions.get((factor, offset, dtype))
+        if found is None:
+            found = np.empty((len(self.u), self.u.shape[1] + 2), dtype, order="F")
             found[:, :-2] = -2 * factor * self.u
             found[:, -2], found[:, -1] = offset + factor * self.norms, factor
             self._expansions[factor, offset, dtype] = found
-        return self._expansions[factor, offset, dtype]
+        return found
 
 
 class Pulls(NamedTuple):
@@ -99,7 +100,7 @@ class Distances:
             if signed and near and dtype == space.dtype:
                 return result
         narrow = result if result.dtype == space.dtype else space.copy(result)
-        return narrow.clip(*sorted((offset, offset + factor * far)), out=narrow)
+        return _clipped(narrow, factor, offset, far)
 
     def backward(self, weights: np.ndarray, factor: float) -> Pulls:
         """For factor * sum(weights * r2)."""
@@ -139,3 +140,34 @@ class Distances:
             np.matmul(np.ones(width, dtype), np.square(v, out=squares), out=terms[-1])
             self._terms = terms, squares
         return self._terms
+
+
+class PointDistances(Distances):
+    """The same where b is one point, given as a vector, and no gradient is wanted."""
+
+    def squared(
+        self,
+        factor: float = 1.0,
+        offset: float = 0.0,
+        *,
+        far: float = np.inf,
+        signed: bool = False,
+        exact: bool = False,
+    ) -> np.ndarray:
+        anchors = self.anchors
+        if exact or anchors.reach * 2.0**-52 >= self.space.tolerance:
+            gaps = anchors.u - anchors.scaled(self.b)
+            r2 = np.einsum("ij,ij->i", gaps, gaps)
+            return (offset + factor * np.minimum(r2, far, out=r2))[:, None]
+        terms = np.empty(len(self.b) + 2)
+        v = np.subtract(self.b, anchors.centre, terms[:-2])
+        np.multiply(v, anchors.scale, v)
+        terms[-2], terms[-1] = 1.0, (v2 := blas.dot(v, v))
+        result = anchors.expansion(factor, offset, _WIDE).dot(terms)[:, None]
+        if signed and 2 * (anchors.reach + v2) <= far:
+            return result
+        return _clipped(result, factor, offset, far)
+
+
+def _clipped(result: np.ndarray, factor: float, offset: float, far: float) -> np.ndarray:
+    return result.clip(*sorted((offset, offset + factor * far)), out=result)

@@ -24,7 +24,7 @@ class SquaredExponential(Stationary):
     def profile(self, distances: Distances, space: Workspace) -> Profile:
         far = 2 * _deepest(space)
         exponent = distances.squared(-0.5, math.log(self.variance), far=far, signed=True)
-        value = np.exp(exponent, out=exponent)
+        value = np.exp(exponent, exponent)
         return Profile(value, value, -0.5)
 
 
@@ -191,4 +191,4 @@ class Periodic(SquaredExponential):
 
 def _deepest(space: Workspace) -> float:
     """Correlations stop falling at exp(-this): lost in rounding, yet clear of slow denormals."""
-    return 80.0 if space.dtype == np.float64 else 24.0
+    return 80.0 if space.dtype.itemsize == 8 else 24.0

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from dsgp.kernels.base import (
+    Against,
     Backward,
     Derivative,
     DiagonalBackward,
@@ -18,7 +19,7 @@ from dsgp.kernels.base import (
     Kernel,
     Values,
 )
-from dsgp.kernels.distances import Anchors, Distances
+from dsgp.kernels.distances import Anchors, Distances, PointDistances
 from dsgp.kernels.hint import Hint, positive
 from dsgp.workspace import Workspace
 
@@ -99,6 +100,10 @@ class Stationary(Kernel):
 
         return value, backward
 
+    def against(self, a: np.ndarray, space: Workspace) -> Against:
+        plain = self.one_sided and type(self).diagonal is Stationary.diagonal
+        return (_Radial if plain else Against)(self, a, space)
+
     def diagonal(self, x: np.ndarray) -> tuple[np.ndarray, DiagonalBackward]:
         return np.full(len(x), self.variance), lambda weights: {"variance": weights.sum()}
 
@@ -158,6 +163,19 @@ class Stationary(Kernel):
         """variance * exp(-t)."""
         result = np.subtract(math.log(self.variance), t, out=space.array(t.shape))
         return np.exp(result, out=result)
+
+
+class _Radial(Against):
+    kernel: Stationary
+
+    def __init__(self, kernel: Stationary, a: np.ndarray, space: Workspace) -> None:
+        super().__init__(kernel, a, space)
+        self.anchors = Anchors(kernel.own(a), kernel.lengthscale)
+
+    def at(self, x: np.ndarray) -> tuple[np.ndarray, float]:
+        kernel, space = self.kernel, self.space
+        distances = PointDistances(self.anchors, kernel.own(x), space)
+        return kernel.profile(distances, space).value.ravel(), kernel.variance
 
 
 def start_variance(given: Any, hint: Hint) -> float:

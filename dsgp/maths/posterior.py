@@ -12,6 +12,11 @@ from dsgp.maths.prior import Basis, Parameters, dots
 from dsgp.maths.sums import Sums
 from dsgp.workspace import Workspace
 
+#: Below this share of the prior's, a variance is found as d + h, which rounding keeps positive.
+FAINT = 1e-8
+#: Keeps I - B^-1 positive definite, and adds this share to d.
+_MARGIN = 1e-11
+
 
 class Posterior:
     """What can be asked of any posterior, for one block of rows."""
@@ -42,10 +47,30 @@ class Posterior:
         v, d, _, _ = self.basis.project(x, self.basis.workspace())
         return self.m @ v, self._h(v), d
 
+    @cached_property
+    def spread(self) -> tuple[np.ndarray, float, float]:
+        """A lower triangular T, and the numbers for which the variance is p k(x, x) + q |T k|^2."""
+        whiten = self.basis.whiten
+        if self.root is None:
+            return whiten, 1.0, -1.0
+        if not self.residual:
+            return blas.trmm(self.root, whiten.copy()), 0.0, 1.0
+        # d + h = k(x, x) - v'(I - B^-1) v. Factorising in reverse makes that C'C with C lower.
+        explained = blas.shifted(-blas.gram(self.root), 1 + _MARGIN)
+        lower = blas.cholesky(explained[::-1, ::-1].copy())[::-1, ::-1].T.copy()
+        return blas.trmm(lower, whiten.copy()), 1 + _MARGIN, -1.0
+
     def moments(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the latent variance."""
-        mean, h, d = self.parts(x)
-        return mean, h + d if self.residual else h
+        kernel, (matrix, share, sign) = self.parameters.kernel, self.spread
+        k = kernel.cross(self.parameters.inducing, x, self.basis.workspace())[0]
+        mean, prior = self.alpha @ k, share * kernel.variances(x)[0]
+        u = blas.trmm(matrix, k)
+        variance = prior + sign * dots(u, u)
+        if (faint := variance < FAINT * prior).any():
+            _, h, d = self.parts(x[faint])
+            variance[faint] = h + d
+        return mean, variance
 
     def covariance(self, x: np.ndarray) -> np.ndarray:
         """The latent covariance between the rows."""

@@ -1,6 +1,7 @@
 """The prior: a GP's parameters, and its inducing points as a whitened basis."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -34,12 +35,18 @@ class Parameters:
             noise_variance=values.get("noise_variance", self.noise_variance),
         )
 
-    @property
+    @cached_property
     def prior_variance(self) -> float:
         return float(self.kernel.variances(self.inducing)[0].mean())
 
+    @property
+    def tolerance(self) -> float:
+        """The error that the jitter hides in a kernel entry, as a share of its variance."""
+        return 0.1 * max(self.jitter, 1e-12)
+
     def to_record(self) -> Values:
-        return vars(self) | {"kernel": self.kernel.to_record()}
+        found = {"kernel": self.kernel.to_record(), "inducing": self.inducing}
+        return found | {"noise_variance": self.noise_variance, "jitter": self.jitter}
 
     @classmethod
     def from_record(cls, record: Values) -> Self:
@@ -85,9 +92,8 @@ class Basis:
     def workspace(self, *, both: bool = False, pool: Pool | None = None) -> Workspace:
         """With `both`, the kernel also gives gradients by the rows."""
         dtype, both = self.whiten.dtype, both or not self.parameters.kernel.one_sided
-        wide = 0.1 * max(self.parameters.jitter, 1e-12)
-        tolerance = wide if dtype == np.float64 else _FLOAT32_TOLERANCE
-        return Workspace(dtype, tolerance, both=both).reusing(self.memo, pool)
+        tolerance = self.parameters.tolerance if dtype == np.float64 else _FLOAT32_TOLERANCE
+        return Workspace(dtype, tolerance, both=both, memo=self.memo).reusing(pool)
 
     def project(self, x: np.ndarray, space: Workspace, *, gradient: bool = False) -> Projection:
         """Start a new block. Without `gradient`, v takes the place of the kernel's matrix."""

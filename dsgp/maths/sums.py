@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from dsgp import blas
+from dsgp.data.source import Rows
 from dsgp.kernels.base import Backward, DiagonalBackward, Values, prefixed
 from dsgp.maths.methods import Method
 from dsgp.maths.prior import Basis, Parameters, dots
@@ -145,7 +146,7 @@ def row_weights(
     blas.trmm(basis.whiten, t, transpose=True)
 
 
-def noise_of(parameters: Parameters, block: Block) -> Any:
+def noise_of(parameters: Parameters, block: Block | Rows) -> Any:
     """s: the learned noise variance plus any known one."""
     learned = np.float64(parameters.noise_variance)
     return learned if block.variance is None else learned + block.variance

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from dsgp import blas
 from dsgp.data import Schema, Source, as_source
 from dsgp.maths.likelihoods import Likelihood
+from dsgp.maths.one_row import OneRow
 from dsgp.maths.outputs import Outputs, prepared
 from dsgp.maths.posterior import Posterior
 from dsgp.maths.trend import Trend
@@ -50,6 +52,13 @@ class Model:
     @cached_property
     def outputs(self) -> Outputs:
         return Outputs(self.posterior, self.trend, self.likelihood)
+
+    @cached_property
+    def one_row(self) -> tuple[int | None, OneRow]:
+        """The length of a row, if its numbers need no converting, and what predicts one."""
+        width = len(self.schema.columns) if self.schema.all_numbers else None
+        with blas.one_thread:
+            return width, OneRow(self.posterior, self.trend)
 
     @property
     def inducing(self) -> np.ndarray:

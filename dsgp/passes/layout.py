@@ -20,7 +20,7 @@ _MOST_TASKS = 4096
 
 def block_rows(width: int) -> int:
     """About how many rows a block has: few for the cache, but many for BLAS and the GIL."""
-    return min(max(2**18 // width, 800 if width < 1024 else 1024), 4096)
+    return min(max(2**18 // width, 1024), 8192)
 
 
 def even_cuts(n: int, pieces: int) -> list[Range]:

@@ -69,7 +69,7 @@ def combine(*parts: list[Subtree]) -> list[Subtree]:
 def map_rows(work: Work, part: Part, start: int, stop: int, n_outputs: int) -> np.ndarray:
     """The job's outputs for each row, and NaN for a row that is dropped."""
     result = np.full((stop - start, n_outputs), np.nan)
-    with blas.one_thread:
+    with blas.one_thread, np.errstate(over="ignore"):  # a row may lie very far away
         for block in work.blocks(part, start, block_sizes(stop - start, work.width)):
             if len(block.x):
                 result[block.row - start] = work.job(block)
