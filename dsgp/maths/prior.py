@@ -72,10 +72,12 @@ class Basis:
     memo: dict[Any, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, parameters: Parameters) -> tuple[Self, Backward]:
+    def of(cls, parameters: Parameters, tolerance: float = 0.0) -> tuple[Self, Backward]:
         """The basis, and the way from weights on K_mm, jitter included, to gradients."""
         kernel, z, jitter = parameters.kernel, parameters.inducing, parameters.jitter
-        k_mm, backward = kernel.cross(z, z, Workspace(both=not kernel.one_sided))
+        k_mm, backward = kernel.cross(
+            z, z, Workspace(tolerance=tolerance, both=not kernel.one_sided)
+        )
 
         def jittered(matrix: np.ndarray) -> np.ndarray:  # a linear map that is its own adjoint
             return blas.shifted(matrix, jitter * matrix.trace() / len(z))
@@ -104,7 +106,7 @@ class Basis:
         v = blas.trmm(self.whiten, space.copy(k) if gradient else k)
         return Projection(v, np.maximum(diagonal - dots(v, v), 0), backward, diagonal_backward)
 
-    @property
+    @cached_property
     def condition(self) -> float:
         """The prior variance times the trace of K_mm's inverse: how far rounding is magnified."""
         return self.parameters.prior_variance * float(np.vdot(self.whiten, self.whiten))

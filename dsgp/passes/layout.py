@@ -29,10 +29,10 @@ def even_cuts(n: int, pieces: int) -> list[Range]:
 
 def leaves(n_rows: int, width: int) -> list[Range]:
     """Enough leaves to share among many cores, each long enough to repay its overheads."""
-    smallest = max(1.5 * width, 2**24 / (width * (width + 80)))
-    comfortable = max(16 * width, 2**13)
+    busy = 2**24 / (width * (width + 80))  # rows whose arithmetic outweighs the Python around it
+    short, medium = max(min(1.5 * width, 1024), busy), 4 * max(1.5 * width, busy)
     count = max(
-        min(n_rows / smallest, 8), min(n_rows / (4 * smallest), 32), n_rows / comfortable, 1
+        min(n_rows / short, 8), min(n_rows / medium, 32), n_rows / max(16 * width, 2**13), 1
     )
     return even_cuts(n_rows, min(2 ** int(math.log2(count)), _MOST_LEAVES))
 

@@ -17,8 +17,6 @@ from dsgp.objective import collapsed, variational
 from dsgp.objective.collapsed import Reduce
 from dsgp.training.stages import Stage
 
-#: Past this rounding risk, float32 gradients near an optimum are more than about a tenth wrong.
-_FLOAT32_RISK = 3.0
 #: The memory in which blocks wait between an evaluation's two passes.
 _SHELF_BYTES = 2**26
 #: The kernel and the other sweeps over a block cost about as much as this many more columns.
@@ -79,16 +77,10 @@ class SparseProblem:
     def differentiate(
         self, stage: Stage, parameters: Parameters, dtype: Any, near: Posterior | None
     ) -> tuple[Posterior, Values]:
-        narrow = dtype != np.float64
-        if narrow and not 1e-16 < parameters.prior_variance < 1e16:
-            raise FloatingPointError("the variance is outside float32's comfortable range")
         reduce = self.feed.over(stage.rows, len(parameters.inducing))
-        posterior, gradients = collapsed.differentiate(
+        return collapsed.differentiate(
             reduce, self.method, parameters, stage.rows, dtype, self._shelf
         )
-        if narrow and not collapsed.rounding_risk(posterior, dtype) < _FLOAT32_RISK:
-            raise FloatingPointError("K_mm is too ill-conditioned for float32")
-        return posterior, gradients
 
     def condition(self, parameters: Parameters, near: Posterior | None) -> Posterior:
         reduce = self.feed.over(self.n_rows, len(parameters.inducing))
