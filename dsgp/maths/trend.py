@@ -75,7 +75,7 @@ class Trend:
 
     def remove(self, rows: Any) -> Any:
         """A named tuple of rows, as the GP sees them."""
-        x = rows.x - self.origin
+        x = rows.x - self.origin if self.origin.any() else rows.x
         return rows._replace(x=x, y=None if rows.y is None else rows.y - self.at(x))
 
     def unexplained(self, moments: Moments) -> float:
