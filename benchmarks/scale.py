@@ -35,7 +35,8 @@ def measure(path: str, n: int) -> dict[str, float]:
         assert client.run(os.getpid) == workers, "a worker was restarted"
         peaks = {"driver": tools.peak_mib(), "worker": max(map(tools.peak_mib, workers.values()))}
     assert gp.n_rows_ == gp.history_[-1]["rows"] == n
-    first, second = median(passes["first_pass"]), median(passes["second_pass"])
+    first = median(passes["first_pass"] + passes["raw_pass"])
+    second = median(passes["second_pass"])
     return peaks | {
         "fit": seconds,
         "evaluation": first + second,

@@ -5,7 +5,7 @@ from benchmarks.sections.races import PEERS, Races
 
 #: GPy and GPJax are far behind GPflow where all four run, so they are spared the other problems.
 FASTER = ("GPflow", "GPyTorch")
-#: Each problem, its peers and its target. Only GPflow and GPy have fitc.
+#: Each problem, its peers and any target. Only GPflow and GPy have fitc.
 CASES = [
     (Problem(size=128), PEERS, 4),
     (Problem(size=256), FASTER, 4),
@@ -15,6 +15,12 @@ CASES = [
     (Problem(size=128, kernel="Matern52"), PEERS, 2.5),
     (Problem(size=128, kernel="SquaredExponential + Matern32"), FASTER, 2.5),
     (Problem(size=128, kernel="SquaredExponential * Matern32"), FASTER, 2.5),
+    (Problem(200, size=16), PEERS, None),
+    (Problem(1000, size=256), PEERS, None),
+    (Problem(5000, size=2048), FASTER, None),
+    (Problem(size=16), PEERS, None),
+    (Problem(inputs=1, size=128), FASTER, None),
+    (Problem(inputs=100, size=128), FASTER, None),
 ]
 
 

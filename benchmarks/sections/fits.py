@@ -12,7 +12,11 @@ CASES = [
     ("elevators", None, 128),
     ("protein", None, 128),
     ("power", None, 128),
+    ("protein", None, 16),
+    ("protein", 1000, 256),
     ("kin40k", 1000, 128),
+    ("kin40k", 1000, 32),
+    ("pol", 1000, 64),
     ("elevators", 1000, 64),
     ("power", 1000, 64),
 ]

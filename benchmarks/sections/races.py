@@ -14,5 +14,6 @@ class Races(Table):
         """Add a row, from each library's timing."""
         ratio = min(found[p]["seconds"] for p in PEERS if p in found) / found["dsgp"]["seconds"]
         times = {name: timing(found[name]) if name in found else "" for name in ("dsgp", *PEERS)}
-        self.add({"work": work, **times, "times as fast": f"{ratio:.2f}"}, target, ratio >= target)
+        met = target and ratio >= target
+        self.add({"work": work, **times, "times as fast": f"{ratio:.2f}"}, target, met)
         self.bar(work.replace("`", ""), ratio, target)
