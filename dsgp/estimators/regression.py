@@ -34,8 +34,8 @@ class Regressor(RegressorMixin, Estimator):
         if return_std and return_cov:
             raise ValueError("ask for return_std or return_cov, not both")
         if y_variance is None and not return_cov and (x := plain_row(X)) is not None:
-            width, row = self._model.one_row
-            if len(x) == width and (found := row.predict(x, return_std, include_noise)):
+            row = self._model.one_row
+            if row and (found := row.predict(x, return_std, include_noise)):
                 return found if return_std else found[0]
         passes = self._inputs(X, client, y_variance)
         if return_cov:

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from dsgp.blas import Workspace
 from dsgp.kernels.hint import Hint
-from dsgp.workspace import Workspace
 
 Values = dict[str, Any]  # a float or an array for each parameter's name
 
@@ -72,6 +72,10 @@ class Kernel:
 
     def __init_subclass__(cls) -> None:
         Kernel.classes[cls._class_name()] = cls
+        methods = cls.matrix, cls.diagonal, cls.cross, cls.variances
+        if not all(method.__module__.startswith("dsgp.kernels.") for method in methods):
+            # A parent's short cuts stand for its own formulas, and not for the ones written here.
+            cls.one_sided, cls.against = Kernel.one_sided, Kernel.against  # type: ignore
 
     def start(self, hint: Hint) -> Values:
         """A start value for each field that needs one: the user's, or one found from `hint`."""

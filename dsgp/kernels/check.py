@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from dsgp.blas import Workspace
 from dsgp.kernels.base import Kernel
 from dsgp.kernels.hint import Hint
-from dsgp.workspace import Workspace
 
 
 def check_kernel(kernel: Kernel, n_features: int = 3, *, random_state: int = 0) -> None:

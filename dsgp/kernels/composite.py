@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from dsgp.blas import Workspace
 from dsgp.kernels.base import (
     Against,
     Backward,
@@ -21,7 +22,6 @@ from dsgp.kernels.base import (
     prefixed,
 )
 from dsgp.kernels.hint import Hint
-from dsgp.workspace import Workspace
 
 
 @dataclass(eq=False, repr=False)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsgp import blas
-from dsgp.workspace import Workspace
+from dsgp.blas import Workspace
 
 _WIDE = np.dtype(np.float64)
 _EPS = {_WIDE: 2.0**-52, np.dtype(np.float32): 2.0**-23}
@@ -114,6 +114,7 @@ class Distances:
                 term *= weights
                 du[:, d], dv[:, d] = term.sum(axis=1), -term.sum(axis=0)
             spread = np.einsum("ij,ij->j", u, du) + np.einsum("ij,ij->j", v, dv)
+            dv = dv if space.both else u[:0]
         else:
             if dtype != weights.dtype:
                 weights = np.positive(weights, out=space.array(weights.shape, dtype))
@@ -124,7 +125,6 @@ class Distances:
             spread = np.einsum("ij,ij->j", u, du - sums[:, :-1]) + squares @ down
             dv = (terms[:-2] * down - u.T.astype(dtype) @ weights).T if space.both else u[:0]
         scale = 2 * factor * anchors.scale
-        dv = dv if space.both else u[:0]
         return Pulls(du * scale, dv * scale, -2 * factor * spread, float(total))
 
     def _expanded(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
@@ -137,13 +137,14 @@ class Distances:
             np.subtract(self.b.T, anchors.centre[:, None], out=wide)
             np.multiply(wide, anchors.scale[:, None], out=v, casting="same_kind")
             terms[-2] = 1
-            np.matmul(np.ones(width, dtype), np.square(v, out=squares), out=terms[-1])
+            np.square(v, out=squares)
+            squares.sum(axis=0, out=terms[-1])
             self._terms = terms, squares
         return self._terms
 
 
 class PointDistances(Distances):
-    """The same where b is one point, given as a vector, and no gradient is wanted."""
+    """The same where b is one point, given as a vector, and the anchors have the precision."""
 
     def squared(
         self,
@@ -155,7 +156,7 @@ class PointDistances(Distances):
         exact: bool = False,
     ) -> np.ndarray:
         anchors = self.anchors
-        if exact or anchors.reach * 2.0**-52 >= self.space.tolerance:
+        if exact:
             gaps = anchors.u - anchors.scaled(self.b)
             r2 = np.einsum("ij,ij->i", gaps, gaps)
             return (offset + factor * np.minimum(r2, far, out=r2))[:, None]

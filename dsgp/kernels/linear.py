@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from dsgp.blas import Workspace
 from dsgp.kernels.base import (
     Backward,
     Derivative,
@@ -17,7 +18,6 @@ from dsgp.kernels.base import (
 )
 from dsgp.kernels.hint import Hint, positive
 from dsgp.kernels.stationary import start_variance
-from dsgp.workspace import Workspace
 
 
 @dataclass(eq=False, repr=False)

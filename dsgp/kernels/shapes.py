@@ -9,11 +9,20 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import special
 
-from dsgp.kernels.base import Backward, Derivative, Features, Gradients, Step, Values, chain
+from dsgp.blas import Workspace
+from dsgp.kernels.base import (
+    Against,
+    Backward,
+    Derivative,
+    Features,
+    Gradients,
+    Step,
+    Values,
+    chain,
+)
 from dsgp.kernels.distances import Distances
 from dsgp.kernels.hint import Hint, positive
 from dsgp.kernels.stationary import Profile, Stationary, shaped_like
-from dsgp.workspace import Workspace
 
 
 class SquaredExponential(Stationary):
@@ -122,6 +131,13 @@ class Periodic(SquaredExponential):
         super().__init__(lengthscale, variance, **options)
         self.period = period
 
+    @property
+    def one_sided(self) -> bool:
+        return False
+
+    def against(self, a: np.ndarray, space: Workspace) -> Against:
+        return Against(self, a, space)
+
     def start(self, hint: Hint) -> Values:
         periods = hint.lengths("period", self.period)
         shared = isinstance(self.period, str) or np.ndim(self.period) == 0
@@ -136,7 +152,7 @@ class Periodic(SquaredExponential):
         return {"period": Step(size if np.ndim(self.period) else size.min())}
 
     def matrix(self, a: np.ndarray, b: np.ndarray, space: Workspace) -> tuple[np.ndarray, Backward]:
-        plain, centre, u = space.once(self, partial(self._wound, a))
+        plain, centre, u = space.once((self, "wound"), partial(self._wound, a))
         v, pull_b = self._embed(b - centre)
         value, inner = Stationary.matrix(plain, u, v, space)
 
@@ -150,14 +166,14 @@ class Periodic(SquaredExponential):
     def derivative(
         self, a: np.ndarray, b: np.ndarray, direction: np.ndarray, space: Workspace
     ) -> Derivative:
-        plain, centre, u = space.once(self, partial(self._wound, a))
+        plain, centre, u = space.once((self, "wound"), partial(self._wound, a))
         angle, speed = 2 * np.pi * (b - centre) / self.period, direction / self.lengthscale
         tangents = np.hstack([-speed * np.sin(angle), speed * np.cos(angle)])
         return Stationary.derivative(plain, u, self._points(centre, b), tangents, space)
 
     def features(self, a: np.ndarray, count: int, rng: np.random.Generator) -> Features:
         plain, centre, u = self._wound(a)
-        waves = Stationary.features(plain, u, count, rng)
+        waves = Stationary.features(plain, np.zeros_like(u), count, rng)  # about the circles' axis
         return partial(chain, partial(self._points, centre), waves)
 
     def _wound(self, a: np.ndarray) -> tuple[Self, np.ndarray, np.ndarray]:

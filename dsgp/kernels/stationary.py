@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy import special
 
+from dsgp.blas import Workspace
 from dsgp.kernels.base import (
     Against,
     Backward,
@@ -21,7 +22,6 @@ from dsgp.kernels.base import (
 )
 from dsgp.kernels.distances import Anchors, Distances, PointDistances
 from dsgp.kernels.hint import Hint, positive
-from dsgp.workspace import Workspace
 
 
 class Profile(NamedTuple):
@@ -82,10 +82,10 @@ class Stationary(Kernel):
 
     @property
     def one_sided(self) -> bool:
-        return type(self).matrix is Stationary.matrix
+        return True
 
     def matrix(self, a: np.ndarray, b: np.ndarray, space: Workspace) -> tuple[np.ndarray, Backward]:
-        distances = Distances(space.once(self, partial(Anchors, a, self.lengthscale)), b, space)
+        distances = Distances(self._anchors(a, space), b, space)
         value, slope, factor, others = self.profile(distances, space)
 
         def backward(weights: np.ndarray) -> Gradients:
@@ -100,9 +100,13 @@ class Stationary(Kernel):
 
         return value, backward
 
+    def _anchors(self, a: np.ndarray, space: Workspace) -> Anchors:
+        return space.once((self, "anchors"), partial(Anchors, a, self.lengthscale))
+
     def against(self, a: np.ndarray, space: Workspace) -> Against:
-        plain = self.one_sided and type(self).diagonal is Stationary.diagonal
-        return (_Radial if plain else Against)(self, a, space)
+        radial = _Radial(self, a, space)
+        precise = radial.anchors.precision(space.dtype, space.tolerance) is not None
+        return radial if precise else Against(self, a, space)
 
     def diagonal(self, x: np.ndarray) -> tuple[np.ndarray, DiagonalBackward]:
         return np.full(len(x), self.variance), lambda weights: {"variance": weights.sum()}
@@ -115,7 +119,7 @@ class Stationary(Kernel):
                 f"{type(self).__name__}'s functions have no derivative, so its std is infinite: "
                 "use Matern32 or a smoother kernel"
             )
-        anchors = space.once(self, partial(Anchors, a, self.lengthscale))
+        anchors = self._anchors(a, space)
         u, v = anchors.u, anchors.scaled(b)
         value, slope, factor, _ = self.profile(Distances(anchors, b, space), space)
         moves = np.broadcast_to(direction * anchors.scale, v.shape)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from dsgp import blas
+from dsgp.blas import Workspace
 from dsgp.maths.posterior import Posterior
 from dsgp.maths.prior import dots
-from dsgp.workspace import Workspace
 
 _FEATURES = 2048
 #: Runs of this many draws take turns among this many sets of features, whose errors average out.

@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from dsgp import blas
+from dsgp.blas import Workspace
 from dsgp.kernels.base import Values, prefixed
 from dsgp.maths.posterior import Posterior, without_own_row
 from dsgp.maths.prior import Basis, Parameters
 from dsgp.maths.sums import checked_noise
-from dsgp.workspace import Workspace
 
 #: The kernel is computed this many rows at a time, so that one N x N matrix is all it needs.
 _ROWS = 256

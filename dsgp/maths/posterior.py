@@ -1,21 +1,35 @@
 """Posteriors, in a whitened basis: f(x) = v'u + a remainder of variance d, with u ~ N(m, R'R)."""
 
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from dsgp import blas
+from dsgp.blas import Workspace
 from dsgp.kernels.base import Values
 from dsgp.maths.methods import METHODS, Method
 from dsgp.maths.prior import Basis, Parameters, dots
 from dsgp.maths.sums import Sums
-from dsgp.workspace import Workspace
 
 #: Below this share of the prior's, a variance is found as d + h, which rounding keeps positive.
-FAINT = 1e-8
+_FAINT = 1e-8
 #: Keeps I - B^-1 positive definite, and adds this share to d.
 _MARGIN = 1e-11
+
+
+class Spread(NamedTuple):
+    """The latent variance as share * k(x, x) + sign * |matrix @ k|^2, for a lower triangle."""
+
+    matrix: np.ndarray
+    share: float
+    sign: float
+
+    def variance(self, prior: Any, square: Any) -> tuple[Any, Any]:
+        """That, and whether it is too faint to be trusted."""
+        prior = self.share * prior
+        found = prior + self.sign * square
+        return found, found < _FAINT * prior
 
 
 class Posterior:
@@ -48,29 +62,36 @@ class Posterior:
         return self.m @ v, self._h(v), d
 
     @cached_property
-    def spread(self) -> tuple[np.ndarray, float, float]:
-        """A lower triangular T, and the numbers for which the variance is p k(x, x) + q |T k|^2."""
+    def spread(self) -> Spread | None:
+        """None where rounding in A, at very low noise, leaves no such form."""
         whiten = self.basis.whiten
         if self.root is None:
-            return whiten, 1.0, -1.0
+            return Spread(whiten, 1.0, -1.0)
         if not self.residual:
-            return blas.trmm(self.root, whiten.copy()), 0.0, 1.0
+            return Spread(blas.trmm(self.root, whiten.copy()), 0.0, 1.0)
         # d + h = k(x, x) - v'(I - B^-1) v. Factorising in reverse makes that C'C with C lower.
         explained = blas.shifted(-blas.gram(self.root), 1 + _MARGIN)
-        lower = blas.cholesky(explained[::-1, ::-1].copy())[::-1, ::-1].T.copy()
-        return blas.trmm(lower, whiten.copy()), 1 + _MARGIN, -1.0
+        try:
+            lower = blas.cholesky(explained[::-1, ::-1].copy())[::-1, ::-1].T.copy()
+        except np.linalg.LinAlgError:
+            return None
+        return Spread(blas.trmm(lower, whiten.copy()), 1 + _MARGIN, -1.0)
 
     def moments(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the latent variance."""
-        kernel, (matrix, share, sign) = self.parameters.kernel, self.spread
+        kernel = self.parameters.kernel
         k = kernel.cross(self.parameters.inducing, x, self.basis.workspace())[0]
-        mean, prior = self.alpha @ k, share * kernel.variances(x)[0]
-        u = blas.trmm(matrix, k)
-        variance = prior + sign * dots(u, u)
-        if (faint := variance < FAINT * prior).any():
+        mean, variance, faint = self.alpha @ k, np.empty(len(x)), np.ones(len(x), bool)
+        if self.spread:
+            u = blas.trmm(self.spread.matrix, k)
+            variance, faint = self.spread.variance(kernel.variances(x)[0], dots(u, u))
+        if faint.any():
             _, h, d = self.parts(x[faint])
             variance[faint] = h + d
         return mean, variance
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "spread"}
 
     def covariance(self, x: np.ndarray) -> np.ndarray:
         """The latent covariance between the rows."""

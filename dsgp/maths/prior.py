@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from dsgp import blas
+from dsgp.blas import Pool, Workspace
 from dsgp.kernels.base import Backward, DiagonalBackward, Kernel, Values, prefixed, unprefixed
-from dsgp.workspace import Pool, Workspace
 
 #: The error that float32 blocks may have in a kernel entry, as a share of its variance.
 _FLOAT32_TOLERANCE = 1e-5

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from dsgp.blas import Pool
 from dsgp.maths.prior import Basis, Projection
-from dsgp.workspace import Pool
 
 
 class Shelf:

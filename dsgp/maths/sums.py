@@ -6,12 +6,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from dsgp import blas
+from dsgp.blas import Workspace
 from dsgp.data.source import Rows
 from dsgp.kernels.base import Backward, DiagonalBackward, Values, prefixed
 from dsgp.maths.methods import Method
 from dsgp.maths.prior import Basis, Parameters, dots
 from dsgp.maths.shelf import Shelf
-from dsgp.workspace import Workspace
 
 Sums = dict[str, Any]
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from dsgp import blas
 from dsgp.data import Schema, Source, as_source
 from dsgp.maths.likelihoods import Likelihood
 from dsgp.maths.one_row import OneRow
@@ -54,11 +53,12 @@ class Model:
         return Outputs(self.posterior, self.trend, self.likelihood)
 
     @cached_property
-    def one_row(self) -> tuple[int | None, OneRow]:
-        """The length of a row, if its numbers need no converting, and what predicts one."""
-        width = len(self.schema.columns) if self.schema.all_numbers else None
-        with blas.one_thread:
-            return width, OneRow(self.posterior, self.trend)
+    def one_row(self) -> OneRow | None:
+        """None where a row's values must be converted first."""
+        return OneRow(self.posterior, self.trend) if self.schema.all_numbers else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "one_row"}
 
     @property
     def inducing(self) -> np.ndarray:

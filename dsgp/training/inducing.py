@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from dsgp.blas import Workspace
 from dsgp.data.source import Rows
 from dsgp.kernels.base import Kernel
 from dsgp.maths.prior import dots
-from dsgp.workspace import Workspace
 
 #: Smola and Bartlett's count: the best of 59 is among the best 5%, 95 times in 100.
 _CANDIDATES = 59

@@ -166,6 +166,8 @@ class Starts:
             variance, noise = max(found.prior_variance, 0.1 * variance), found.noise_variance
             if rows >= len(self.sample.x):
                 break
+        if "inducing" in self.fixed:
+            return found
         # A few inducing points need longer lengthscales than an exact GP does.
         values = found.values()
         lengths = (name for name in run.coordinates.steps if name.endswith("lengthscale"))

@@ -40,7 +40,7 @@ def test_the_exact_gp():
     assert_allclose(singly(exact_at_start().fit(X, Y), TEST), expected, atol=1e-9)
 
 
-class Cauchy(K.Stationary):
+class Lorentz(K.Stationary):
     def profile(self, distances, space):
         base = distances.squared(offset=1.0)
         value = np.divide(self.variance, base, out=space.array(base.shape))
@@ -48,7 +48,9 @@ class Cauchy(K.Stationary):
 
 
 @pytest.mark.parametrize(
-    "kernel", [*KERNELS, Cauchy(), K.Sum(K.Matern32(columns=1), Cauchy(), columns=[2, 0])], ids=repr
+    "kernel",
+    [*KERNELS, Lorentz(), K.Sum(K.Matern32(columns=1), Lorentz(), columns=[2, 0])],
+    ids=repr,
 )
 def test_every_kernel_with_a_trend_and_a_far_origin(kernel):
     x, y = dense.wavy(100, 3)
@@ -99,3 +101,33 @@ def test_it_follows_an_update_a_pickle_and_many_threads():
     with ThreadPoolExecutor(8) as pool:
         for found in pool.map(singly, [gp] * 8, [X] * 8):
             assert_allclose(found, expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("noise", [0, 1e-3])
+@pytest.mark.parametrize("n", [15, 30, 60, 2000])
+def test_almost_no_noise_and_points_that_the_rows_do_not_pin_down(n, noise):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, (n, 1))
+    y = np.sin(x[:, 0]) + noise * rng.normal(size=n)
+    inducing = np.linspace(-10, 20, 60)[:, None] if n > 256 else "auto"
+    gp = dsgp.SparseGP(inducing=inducing, max_iter=30).fit(x, y)
+    test = np.vstack([x[:3], [[15.0], [1e4]]])
+    mean, covariance = gp.predict(test, return_cov=True)
+    for found in (gp.predict(test, return_std=True), singly(gp, test)):
+        assert_allclose(found, [mean, np.sqrt(covariance.diagonal())], rtol=1e-2, atol=1e-8)
+
+
+class Warped(K.Sum):
+    def matrix(self, a, b, space):
+        value, inner = super().matrix(np.tanh(a), np.tanh(b), space)
+
+        def backward(weights):
+            found, da, db = inner(weights)
+            return K.Gradients(found, da / np.cosh(a) ** 2, db / np.cosh(b) ** 2)
+
+        return value, backward
+
+
+def test_a_subclass_with_its_own_formula_inherits_no_short_cut():
+    gp = dsgp.SparseGP(8, kernel=Warped(K.Matern32(), K.Matern52()), max_iter=3).fit(X, Y)
+    assert_allclose(singly(gp, TEST), gp.predict(TEST, return_std=True), atol=1e-8)

@@ -95,5 +95,5 @@ def test_a_thin_product_in_strips(rows, few, many, wide):
     b = rng.normal(size=(few, many))
     a, b = (np.asfortranarray(a), b) if wide else (a, b.T)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(blas, "_UNPACKED", True)
+        patch.setattr(blas.routines, "_UNPACKED", True)
         assert_allclose(blas.thin(a, b, np.empty((rows, b.shape[1]))), a @ b, atol=1e-10)

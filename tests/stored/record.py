@@ -36,6 +36,11 @@ def unfinished():
     return dsgp.SparseGP(6)
 
 
+def draws(folder):
+    gp = dsgp.load(folder / "sparse.dsgp")
+    return gp.sample(folder / "rows.zarr", 2)[::20].compute().tolist()
+
+
 def main(folder):
     folder.mkdir()
     convert(table(), folder / "rows.zarr")
@@ -54,6 +59,7 @@ def main(folder):
         gp.set_params(max_iter=2).fit(rows(folder, y)).save(folder / f"{name}.dsgp")
         scores[name] = gp.evaluate(folder / "rows.zarr") | {"objective": gp.objective_}
     (folder / "scores.json").write_text(json.dumps(scores, indent=1) + "\n")
+    (folder / "draws.json").write_text(json.dumps(draws(folder)) + "\n")
     unfinished().fit(
         rows(folder), checkpoint=folder / "checkpoint", callback=lambda r: r["iteration"] == 12
     )

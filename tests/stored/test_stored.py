@@ -5,9 +5,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+from numpy.testing import assert_allclose
 
 import dsgp
-from tests.stored.record import rows, unfinished
+from tests.stored.record import draws, rows, unfinished
 
 pytestmark = pytest.mark.parametrize(
     "folder", sorted(Path(__file__).parent.glob("v*")), ids=lambda p: p.name
@@ -29,3 +30,8 @@ def test_a_checkpoint_carries_on(folder, tmp_path):
     gp = unfinished().fit(rows(folder), checkpoint=tmp_path / "checkpoint", callback=seen.append)
     assert seen[0]["iteration"] == 13
     assert gp.objective_ > max(record["objective"] for record in gp.history_[:12])
+
+
+def test_a_seed_draws_the_function_that_it_did(folder):
+    found = draws(folder)
+    assert_allclose(found, json.loads((folder / "draws.json").read_text()), atol=1e-6)

@@ -1,11 +1,10 @@
-"""BLAS on C-ordered arrays, in place and without the GIL, and its thread limit.
+"""BLAS on C-ordered arrays, in place and without the GIL.
 
 `scipy.linalg.blas` holds the GIL, so the routines are called through the function pointers that
 `scipy.linalg.cython_blas` exports. Fortran sees each C-ordered array as its transpose.
 """
 
 import ctypes
-import threading
 from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any
@@ -13,7 +12,8 @@ from typing import Any
 import numpy as np
 from scipy.linalg import cython_blas, lapack
 from scipy.linalg.blas import ddot
-from threadpoolctl import ThreadpoolController
+
+from dsgp.blas.threads import LIBRARIES
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -22,11 +22,10 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 _REALS: dict[str, tuple[str, Any]] = {"d": ("d", ctypes.c_double), "f": ("s", ctypes.c_float)}
-_LIBRARIES = ThreadpoolController().select(user_api="blas").lib_controllers
 #: On these processors OpenBLAS does not repack the operands of a product of up to 1e6 terms.
 _UNPACKED = any(
     getattr(library, "architecture", None) in ("SkylakeX", "Cooperlake", "SapphireRapids")
-    for library in _LIBRARIES
+    for library in LIBRARIES
 )
 _STRIP = 16
 
@@ -167,42 +166,3 @@ def narrowed(array: np.ndarray, dtype: Any) -> np.ndarray:
     size = np.abs(result)
     result *= size > 1e-12 * size.max()
     return result
-
-
-class _OneThread:
-    """Holds BLAS to one thread while any thread of the process is inside, then restores it.
-
-    Tasks bring their own parallelism, and one thread gives the same bits on any number of cores.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._before: list[int] = []
-
-    def __enter__(self) -> None:
-        with self._lock:
-            # Every thread that enters looks, since some builds keep a limit for each thread.
-            found = [library.get_num_threads() for library in _LIBRARIES]
-            if not self._users:
-                self._before = found
-            self._users += 1
-            self._change(found, [1] * len(found))
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._change([1] * len(self._before), self._before)
-
-    def _change(self, old: list[int], new: list[int]) -> None:
-        for library, was, count in zip(_LIBRARIES, old, new, strict=True):
-            if was != count:
-                # From 3.8, threadpoolctl heeds only the thread that last set OpenBLAS's limit.
-                release = getattr(library, "clear_controlling_thread", lambda force: None)
-                release(force=True)
-                library.set_num_threads(count)
-                release(force=True)
-
-
-one_thread = _OneThread()

@@ -1,0 +1,46 @@
+"""Matrix routines, their thread limit and their buffers."""
+
+from dsgp.blas.routines import (
+    cholesky,
+    congruent,
+    dot,
+    gemm,
+    ger,
+    gram,
+    inverted,
+    lower_gram,
+    mirrored,
+    narrowed,
+    sandwich,
+    shifted,
+    solved,
+    syrk,
+    thin,
+    trmm,
+    trmm_right,
+)
+from dsgp.blas.threads import one_thread
+from dsgp.blas.workspace import Pool, Workspace
+
+__all__ = [
+    "Pool",
+    "Workspace",
+    "cholesky",
+    "congruent",
+    "dot",
+    "gemm",
+    "ger",
+    "gram",
+    "inverted",
+    "lower_gram",
+    "mirrored",
+    "narrowed",
+    "one_thread",
+    "sandwich",
+    "shifted",
+    "solved",
+    "syrk",
+    "thin",
+    "trmm",
+    "trmm_right",
+]
