@@ -61,11 +61,11 @@ def plan(
     """The stages for `n_rows` rows, of which the driver holds `n_sample`. `direct` skips to all."""
 
     def stage(name: str, rows: int, size: int, iterations: int, keep: int, slack: float) -> Stage:
-        # A cheap objective is worth climbing to the top. A costly one is left once a further
+        # A cheap objective of few parameters is climbed to the top. Another is left once a
         # hundred iterations would add a few thousandths of a nat a row: sooner if there are few
         # rows to a parameter, since less of that gain then carries over to new rows.
         cost, useful = work(rows, size), min(max(3e-4 * size * width / rows, 1e-5), 4e-5)
-        default = min(max(1e-12 * cost, 1e-8), useful) * slack
+        default = min(max(1e-12 * cost, 3e-8 * (size * width - 32), 1e-8), useful) * slack
         last = name == "all rows"
         evaluations = 2 * iterations + 10
         if last and max_iter is None:
