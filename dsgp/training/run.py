@@ -47,7 +47,7 @@ class Run:
 
     def begin(self, stage: Stage, *, same_rows: bool = False) -> None:
         self.iterations = self.evaluations = 0
-        if stage.last or not same_rows:
+        if stage.last or not same_rows or self.optimiser.value is None:
             self.narrow, self.gains = stage.narrow, []
             self._restart()
 

@@ -22,6 +22,8 @@ _MANY_INPUTS = 6
 _PILOT = ((512, 12), (2048, 10))
 #: The iterations in which the pilot's inducing inputs move alone.
 _SETTLING = 12
+#: In standard deviations: a lengthscale that switches an input off, and one that brings it back.
+_OFF, _ON = 30.0, 5.0
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,19 @@ class Starts:
             rows = min(_PILOT[-1][0], len(self.sample.x))
             found["pilot"] = _climbed(run, self.problem, rows, _SETTLING, late)
         return found
+
+    def revived(self, found: Parameters, size: int) -> Parameters | None:
+        """A new start near `found`, with the inputs that it switched off back on, if there are any.
+
+        Few rows cannot show a weak input, and once it is off no gradient brings it back.
+        """
+        shortness = found.kernel.sensitivity(len(self.hint.spread)) * self.hint.scale
+        varying = shortness[(self.hint.spread > 0) & (shortness > 0)]
+        if not (self.open and len(varying) and varying.min() < 1 / _OFF):
+            return None
+        hint = replace(self.hint, stretch=1 / np.maximum(shortness, 1 / _ON))
+        kernel = self.kernel.resolve(replace(hint, variance=found.prior_variance))
+        return self.placed(kernel, found.noise_variance, size)
 
     def placed(self, kernel: Kernel, noise: float, size: int) -> Parameters:
         """These hyperparameters, with `size` inducing inputs that suit them."""

@@ -166,6 +166,9 @@ class Trainer:
             self.runs = [
                 self.starts.run(r.name, self._sized(r.parameters, stage)) for r in self.runs
             ]
+        if stage.name == "sample" and self.stages[self.index + 2].last:  # the largest sample
+            revived = self.starts.revived(self.runs[0].parameters, stage.size)
+            self.runs += [self.starts.run("revived", revived)] if revived else []
         self._enter(stage, same_rows=(stage.rows, stage.size) == (done.rows, done.size))
         self.index += 1
 

@@ -230,3 +230,11 @@ def test_the_summary_says_when_nothing_is_explained_or_m_is_too_small(rng):
     y = np.sin(2 * x[:, 0]) * np.cos(2 * x[:, 1]) + 0.05 * rng.normal(size=1500)
     assert "More inducing points would help" in dsgp.SparseGP(12).fit(x, y).summary()
     assert "More inducing points" not in dsgp.SparseGP(70, max_iter=60).fit(x, y).summary()
+
+
+def test_an_input_too_weak_for_the_race_to_see(rng):
+    x = rng.uniform(-2, 2, (70_000, 3))
+    weak = 0.05 * np.cos(1.5 * x[:, 1])
+    f = np.sin(2 * x[:, 0]) + weak
+    gp = dsgp.SparseGP(32).fit(x, f + 0.5 * rng.normal(size=len(x)))
+    assert rmse(gp.predict(x), f) < weak.std() / 2
