@@ -2,7 +2,6 @@
 
 from dsgp.blas.routines import (
     cholesky,
-    congruent,
     dot,
     gemm,
     ger,
@@ -26,7 +25,6 @@ __all__ = [
     "Pool",
     "Workspace",
     "cholesky",
-    "congruent",
     "dot",
     "gemm",
     "ger",

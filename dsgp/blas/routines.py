@@ -142,14 +142,9 @@ def solved(lower: np.ndarray, b: np.ndarray) -> np.ndarray:
     return lapack.dpotrs(lower.T, b, lower=False)[0]
 
 
-def sandwich(lower: np.ndarray, middle: np.ndarray) -> np.ndarray:
-    """Overwrite middle with lower.T @ middle @ lower, and return it."""
-    return trmm_right(trmm(lower, middle, transpose=True), lower)
-
-
-def congruent(lower: np.ndarray, middle: np.ndarray) -> np.ndarray:
-    """Overwrite middle with lower @ middle @ lower.T, and return it."""
-    return trmm_right(trmm(lower, middle), lower, transpose=True)
+def sandwich(lower: np.ndarray, middle: np.ndarray, *, transpose: bool = False) -> np.ndarray:
+    """Overwrite middle with lower.T @ middle @ lower, or lower @ middle @ lower.T; return it."""
+    return trmm_right(trmm(lower, middle, transpose=not transpose), lower, transpose=transpose)
 
 
 def shifted(matrix: np.ndarray, amount: Any) -> np.ndarray:

@@ -102,7 +102,7 @@ def _may_whiten_late(basis: Basis, method: Method, n_rows: int) -> bool:
 
 
 def _whitened(raw: Sums, whiten: np.ndarray) -> Sums:
-    a = np.triu(blas.congruent(whiten, blas.mirrored(raw["A"])))
+    a = np.triu(blas.sandwich(whiten, blas.mirrored(raw["A"]), transpose=True))
     return raw | {"A": a, "b": whiten @ raw["b"]}
 
 

@@ -84,7 +84,7 @@ class Starts:
             add("pilot", pilot.kernel, pilot.noise_variance)
         if "pilot" in found and "inducing" not in self.fixed:
             # Until the points suit the kernel, the bound gains most by switching weak inputs off.
-            run = self._run("pilot", found["pilot"], ["kernel"] + ["noise"] * (not self.noisy))
+            run = self.run("pilot", found["pilot"], "kernel")
             rows = min(_PILOT[-1][0], len(self.sample.x))
             found["pilot"] = _climbed(run, self.problem, rows, _SETTLING, late)
         return found
@@ -115,8 +115,8 @@ class Starts:
             )
         return self._jittered(Parameters(kernel, z, noise))
 
-    def run(self, name: str, start: Parameters) -> Run:
-        return self._run(name, start, () if self.noisy else ["noise"])
+    def run(self, name: str, start: Parameters, *fixed: str) -> Run:
+        return self._run(name, start, fixed if self.noisy else [*fixed, "noise"])
 
     def _run(self, name: str, start: Parameters, fixed: Collection[str]) -> Run:
         # Below this floor, the objective's rounding errors would outweigh what the noise explains.
