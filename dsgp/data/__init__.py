@@ -1,13 +1,13 @@
 """Any source of data as ranges of float64 rows. The only layer that knows file formats."""
 
-from dsgp.data.conversion import convert
-from dsgp.data.description import describe
-from dsgp.data.opening import Data, open_data
-from dsgp.data.output import ZarrOutput, write_table
-from dsgp.data.roles import as_source, plain_row
 from dsgp.data.schema import Column, Schema
+from dsgp.data.select.description import describe
+from dsgp.data.select.opening import Data, open_data
+from dsgp.data.select.roles import as_source, plain_row
 from dsgp.data.source import MemorySource, Part, Range, Rows, Source
-from dsgp.data.staging import check_output
+from dsgp.data.storage.staging import check_output
+from dsgp.data.write.conversion import convert
+from dsgp.data.write.output import ZarrOutput, write_table
 
 __all__ = [
     "Column",

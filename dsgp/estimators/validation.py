@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 
 from dsgp.data import Data, Source, as_source
-from dsgp.data.assemble import FieldSource
+from dsgp.data.select.assemble import FieldSource
 from dsgp.data.windows import Selection, Window, narrowed
 from dsgp.durations import as_times, is_duration, seconds
 from dsgp.estimators.base import Estimator

@@ -1,6 +1,6 @@
 import pytest
 
-from dsgp.data import location
+from dsgp.data.storage import location
 
 
 @pytest.fixture(autouse=True)

@@ -119,7 +119,7 @@ def test_numpy_files():
 
 
 def test_a_large_memory_map_is_read_from_its_file(monkeypatch):
-    monkeypatch.setattr("dsgp.data.raw.MAPPED_BYTES", 1000)
+    monkeypatch.setattr("dsgp.data.readers.raw.MAPPED_BYTES", 1000)
     np.save("x.npy", X)
     source = as_source(np.load("x.npy", mmap_mode="r")[100:][20:], target=False)
     assert len(pickle.dumps(source.parts([(0, 1000)]))) < 2000

@@ -151,7 +151,7 @@ def test_a_killed_writer_leaves_no_output_and_the_next_carries_on(gp):
     gp.save("model.dsgp")
     script = """
 import os, dask, dsgp
-from dsgp.data import output
+from dsgp.data.write import output
 write = output._Writer.__call__
 output._Writer.__call__ = lambda *a: os._exit(9) if len(os.listdir(done)) > 3 else write(*a)
 done = "out.zarr.partial/progress"

@@ -64,7 +64,7 @@ def test_what_was_there_stays_until_the_end():
 
 def test_a_call_that_stopped_after_publishing_is_not_carried_on(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("dsgp.data.output.remove", lambda location: None)
+        patch.setattr("dsgp.data.write.output.remove", lambda location: None)
         fill(output()).finish()
     fill(output(overwrite=True)).finish()
     np.testing.assert_array_equal(stored(), VALUES)
@@ -133,7 +133,7 @@ def test_tables_are_exact_and_all_or_nothing(name):
 
 
 def test_convert_writes_a_plain_store_or_nothing(monkeypatch):
-    monkeypatch.setattr("dsgp.data.conversion.CHUNK_BYTES", 2**18)
+    monkeypatch.setattr("dsgp.data.write.conversion.CHUNK_BYTES", 2**18)
     convert({"X": VALUES, "y": Y}, "data.zarr")
 
     def interrupt(share):

@@ -9,8 +9,9 @@ import zarr
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec
 from zarr.storage import LocalStore, MemoryStore, ZipStore
 
-from dsgp.data import Rows, Schema, as_source, cache, convert, open_data
-from dsgp.data.zarr_array import StoredArray
+from dsgp.data import Rows, Schema, as_source, convert, open_data
+from dsgp.data.readers.zarr.array import StoredArray
+from dsgp.data.storage import cache
 from tests.data.helpers import assert_rows, problem, read, rows_of, write_group
 
 X, Y = problem()
@@ -45,7 +46,7 @@ def test_every_layout_gives_the_same_rows(layout):
 def test_any_range_of_any_chunking_through_a_small_cache(seed, monkeypatch):
     monkeypatch.setenv("DSGP_CACHE_MB", "0")
     monkeypatch.setattr(cache, "LARGE_BYTES", 2000)
-    monkeypatch.setattr("dsgp.data.zarr_store.BLOCK_BYTES", 1000)
+    monkeypatch.setattr("dsgp.data.readers.zarr.store.BLOCK_BYTES", 1000)
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(rng.integers(1, 400), rng.integers(1, 6))).astype(rng.choice(["f4", "f8"]))
     chunks = int(rng.integers(10, 300)), int(rng.integers(1, 7))

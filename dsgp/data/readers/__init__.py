@@ -1,0 +1,1 @@
+"""A reader for each format. Each gives named columns by ranges of rows."""

@@ -1,0 +1,216 @@
+"""Arrays in memory, and sets of arrays by name."""
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import cache
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from dsgp.data.readers.fields import (
+    Dataset,
+    Field,
+    MemoryField,
+    Options,
+    Ref,
+    join,
+    overlaps,
+    recode,
+)
+from dsgp.data.schema import Column
+from dsgp.extras import require
+
+
+def array_field(values: Any, role: str) -> Field:
+    """Anything that NumPy can make an array of, as numbers or times. `role` is for messages."""
+    if hasattr(values, "tocsr") or hasattr(values, "todense"):
+        raise TypeError(f"{role} is sparse, but dense data is required: use {role}.toarray()")
+    values = unmasked(values)
+    if values.dtype.kind in "OSUT":
+        values = _from_objects(values, role)
+    if values.ndim == 0 or (role == "X" and values.ndim == 1 and values.dtype.kind in "biuf"):
+        raise ValueError(
+            f"Expected a 2D array of (rows, columns) for {role}, but its shape is {values.shape}. "
+            "Reshape your data with .reshape(-1, 1) for one column, or .reshape(1, -1) for one row"
+        )
+    if values.ndim == 2 and not values.shape[1]:
+        raise ValueError(
+            f"{role} has 0 feature(s) (shape={values.shape}) while a minimum of 1 is required."
+        )
+    return MemoryField(values, role)
+
+
+def label_field(values: Any) -> Field | None:
+    """An array or list of words in memory as one text column. None for anything else."""
+    if isinstance(values, list | tuple):
+        values = np.array(values, object)
+    elif hasattr(values, "to_numpy") and getattr(values, "dtype", np.dtype(float)).kind in "OUT":
+        values = values if hasattr(values, "compute") else np.asarray(values)
+    if not (isinstance(values, np.ndarray) and values.dtype.kind in "OUT"):
+        return None
+    levels = sorted({str(word) for word in values.flat if isinstance(word, str)})
+    if not levels or values.shape[1:] not in ((), (1,)):
+        return None
+    codes = {word: code for code, word in enumerate(levels)}
+    field = MemoryField(np.array([codes.get(word, np.nan) for word in values.flat]), "y")
+    field.columns = (Column("y", "text", tuple(levels)),)
+    return field
+
+
+def unmasked(values: Any) -> np.ndarray:
+    """As a plain array, with NaN for whatever is masked."""
+    if hasattr(values, "filled") and values.dtype.kind in "biuf":
+        return values.astype(np.float64).filled(np.nan)
+    if hasattr(values, "filled") and values.dtype.kind in "mM":
+        return values.filled(np.array("NaT", values.dtype))
+    return np.asarray(values)
+
+
+def _from_objects(values: np.ndarray, role: str) -> np.ndarray:
+    times = (hasattr(value, "isoformat") for value in values.flat if value is not None)
+    try:
+        # NumPy would take a whole number among times as microseconds.
+        return values.astype("datetime64[us]" if next(times, False) and all(times) else np.float64)
+    except (ValueError, TypeError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(
+            f"{role}: {error}. Pass text, or times beside numbers, in a data frame"
+        ) from None
+
+
+def with_text_parsed(field: Field, options: Options, known: Mapping[str, Column]) -> Field:
+    """An array of strings as numbers, times or levels. Any other field is left as it is."""
+    if not any(column.kind == "text" and not column.levels for column in field.columns):
+        return field
+    require("pyarrow", "tables")
+    from dsgp.data.readers.table import ParsedField
+
+    return ParsedField(field, options, known)
+
+
+class Arrays(Dataset):
+    """Named arrays. `X`, `y` and `y_variance` take those roles by default.
+
+    Where those three have names for their columns, the columns can be picked by those names.
+    """
+
+    def __init__(
+        self, label: str, names: Sequence[str], field: Callable[[str], Field], options: Options
+    ) -> None:
+        self.label, self.arrays, self.options = label, list(names), options
+        self.field = cache(field)
+        self._x = "X" if "X" in names else None
+        roles = {role for role in ("y", "y_variance") if role in names}
+        if "x" in names and not self._x:
+            if set(names) - roles == {"x"} or not self.field("x").named:
+                self._x = "x"
+            else:
+                roles.discard("y")  # x and y among other columns are coordinates
+        self.positional = self._x is not None
+
+        self._inner: dict[str, Ref] = {}
+        for array in filter(None, (*roles, self._x)):
+            if self.field(array).named:
+                self._inner |= {ref.column.name: ref for ref in self.field(array).refs}
+        self.names = list(dict.fromkeys([*names, *self._inner]))
+        self.target, self.variance = (
+            self._names_in(role)[0] if role in roles else None for role in ("y", "y_variance")
+        )
+
+    def _names_in(self, array: str) -> list[str]:
+        field = self.field(array)
+        return [column.name for column in field.columns] if field.named else [array]
+
+    def columns(self, names: Sequence[str], known: Mapping[str, Column]) -> list[list[Ref]]:
+        parsed = cache(lambda field: with_text_parsed(field, self.options, known))
+        found = ([self._inner[n]] if n in self._inner else self.field(n).refs for n in names)
+        return [[Ref(parsed(field), at) for field, at in refs] for refs in found]
+
+    def inputs(self) -> list[str]:
+        names = self._names_in(self._x) if self._x else self.arrays
+        return [name for name in names if name not in (self.target, self.variance)]
+
+    def survey(self) -> list[Field]:
+        return [self._surveyed(name) for name in self.arrays]
+
+    def _surveyed(self, name: str) -> Field:
+        try:
+            field = self.field(name)
+        except (ValueError, TypeError) as error:
+            field = MemoryField(np.empty(0), self.label, name)
+            field.problems = {name: str(error)}
+        return with_text_parsed(field, self.options, {})
+
+
+class Stacked(Field):
+    """Fields with the same columns, one below the other."""
+
+    def __init__(self, pieces: Sequence[Field]) -> None:
+        first = pieces[0]
+        for piece in pieces:
+            if [c.name for c in piece.columns] != [c.name for c in first.columns] or any(
+                a.kind != b.kind for a, b in zip(piece.columns, first.columns, strict=True)
+            ):
+                raise ValueError(f"{piece.label} does not have the same columns as {first.label}")
+        self.copy_description(first)
+        self.columns = tuple(
+            replace(same[0], levels=tuple(sorted({text for c in same for text in c.levels})))
+            for same in zip(*(piece.columns for piece in pieces), strict=True)
+        )
+        self.pieces = dict(enumerate(pieces))
+        self.edges = [0, *accumulate(piece.n_rows for piece in pieces)]
+        self.n_rows, self.step = self.edges[-1], 1
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return join([self._read(self.pieces[i], *r) for i, *r in overlaps(self.edges, start, stop)])
+
+    def _read(self, piece: Field, start: int, stop: int) -> np.ndarray:
+        values = piece.read(start, stop)
+        for i, (own, shared) in enumerate(zip(piece.columns, self.columns, strict=True)):
+            if own.levels != shared.levels:
+                values = values.astype(np.float64)
+                values[:, i] = recode(values[:, i], own.levels, shared.levels)
+        return values
+
+    def cut(self, start: int, stop: int) -> Field:
+        part = copy(self)
+        found = overlaps(self.edges, start, stop) or [(0, 0, 0)]
+        part.pieces = {k: self.pieces[i] for k, (i, _, _) in enumerate(found)}
+        part.edges = self.edges[found[0][0] : found[0][0] + 1] + [
+            self.edges[i + 1] for i, _, _ in found
+        ]
+        return part
+
+    def where(self, row: int, column: int) -> str:
+        i, first, _ = overlaps(self.edges, row, row + 1)[0]
+        return self.pieces[i].where(first, column)
+
+
+def stack(label: str, parts: Sequence[Any], options: Options) -> Dataset | Field:
+    """Several arrays, or several sets of arrays, as one."""
+    if all(isinstance(part, Field) for part in parts):
+        return Stacked(parts)
+    if not any(isinstance(part, Field | Arrays) for part in parts):
+        from dsgp.data.readers.xarray.variables import join_stores
+
+        return join_stores(parts, label, options)
+    if not all(isinstance(part, Arrays) for part in parts):
+        raise ValueError(f"{label} holds data of different kinds, which cannot be read as one")
+
+    seen: dict[str, list[int]] = {}
+
+    def field(name: str) -> Field:
+        for part in parts:
+            if name not in part.arrays:
+                raise ValueError(f"{part.label} has no array {name!r}, but {parts[0].label} has")
+        stacked = Stacked([part.field(name) for part in parts])
+        for other, edges in seen.items():
+            # Equal totals would hide rows that are shifted against each other.
+            if edges[-1] == stacked.n_rows and edges != stacked.edges:
+                raise ValueError(f"{name!r} and {other!r} differ in length in a part of {label}")
+        seen[name] = stacked.edges
+        return stacked
+
+    return Arrays(label, parts[0].arrays, field, options)

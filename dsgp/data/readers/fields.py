@@ -1,0 +1,251 @@
+"""What each format provides: a data set of fields, which are columns read by range of rows."""
+
+import re
+from abc import ABC, abstractmethod
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dsgp.data.schema import Column, Kind
+from dsgp.data.storage.location import Location
+
+#: How many values are decoded at a time, where the format leaves the choice.
+BATCH_VALUES = 2**20
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to read, where the data alone cannot say. See `open_data`."""
+
+    storage: dict[str, Any] | None = field(default=None, repr=False)
+    absent_chunks: str = "check"
+    decimal: str | None = None
+    date_format: str | None = None
+    #: Results must line up with the input, so a row of empty cells amid the data is a row.
+    row_for_row: bool = False
+    #: A column that cannot be used is noted among its field's `problems`, not refused.
+    lenient: bool = False
+
+    def __post_init__(self) -> None:
+        if self.absent_chunks not in ("check", "fill"):
+            raise ValueError(f"absent_chunks must be 'check' or 'fill', not {self.absent_chunks!r}")
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}")
+
+
+class Field(ABC):
+    """An array, or some columns of a table.
+
+    It reads as real numbers: a time is UTC seconds, text is the position among its column's
+    levels, and a missing value is NaN.
+    """
+
+    label: str
+    n_rows: int
+    columns: tuple[Column, ...]
+    #: The values are stored as booleans.
+    boolean = False
+    #: The columns' names come from the data.
+    named = True
+    in_memory = False
+    #: The rows come from a Dask graph.
+    lazy = False
+    #: Reads that start and stop at multiples of this many rows decode nothing twice.
+    step = 1
+    #: How the rows are stored, in a few words.
+    layout = ""
+    #: The files or stores that it reads, where it stands alone.
+    locations: Sequence[Location] = ()
+    #: Why a column cannot be used, by name.
+    problems: Mapping[str, str] = {}
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """A (stop - start, columns) array."""
+
+    def cut(self, start: int, stop: int) -> Any:
+        """What a task needs to read these rows: a field, or a Dask task that makes one."""
+        return self
+
+    def graph(self) -> dict[Any, Any]:
+        """The Dask tasks that `cut` refers to."""
+        return {}
+
+    def where(self, row: int, column: int) -> str:
+        name = self.columns[column].name
+        if self.named and repr(name) not in self.label:
+            return f"{self.label}, column {name!r}, row {row}"
+        if len(self.columns) > 1 and not self.named:
+            return f"{self.label}, column {column}, row {row}"
+        return f"{self.label}, row {row}"
+
+    def describe_array(self, name: str, shape: Sequence[int], dtype: np.dtype) -> None:
+        """Set the size and columns from an array's shape. A 1-D array is one column, `name`."""
+        if len(shape) not in (1, 2):
+            raise ValueError(
+                f"{self.label} has shape {tuple(shape)}, but rows or (rows, columns) are needed. "
+                "Reshape your data, or pass a grid as an xarray object"
+            )
+        self.n_rows, self.boolean = shape[0], dtype == np.bool_
+        self.named = len(shape) == 1 and bool(name)
+        names = [name] if len(shape) == 1 else [f"{name}[{i}]" for i in range(shape[1])]
+        kind = kind_of(dtype, self.label)
+        self.columns = tuple(Column(n, kind) for n in names)
+
+    def copy_description(self, other: "Field") -> None:
+        self.label, self.n_rows, self.columns = other.label, other.n_rows, other.columns
+        self.named, self.step, self.layout = other.named, other.step, other.layout
+
+    @property
+    def refs(self) -> list["Ref"]:
+        return [Ref(self, i) for i in range(len(self.columns))]
+
+
+class Ref(NamedTuple):
+    """One column of a field."""
+
+    field: Field
+    at: int
+
+    @property
+    def column(self) -> Column:
+        return self.field.columns[self.at]
+
+
+class MemoryField(Field):
+    """An array in this process. `first` is the number of its first row in the whole data."""
+
+    in_memory = True
+    first = 0
+
+    def __init__(self, values: Any, label: str, name: str = "") -> None:
+        self.values, self.label = values, label
+        self.describe_array(name, values.shape, values.dtype)
+
+    @classmethod
+    def holding(cls, like: Field, values: np.ndarray, first: int) -> "MemoryField":
+        """Stands in for `like`, with only its rows from `first` on that are in `values`."""
+        piece = cls(values, like.label)
+        piece.copy_description(like)
+        piece.first = first
+        return piece
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return as_numbers(np.asarray(self.values[start - self.first : stop - self.first]))
+
+    def cut(self, start: int, stop: int) -> Field:
+        piece = copy(self)
+        piece.values = np.asarray(self.values[start - self.first : stop - self.first])
+        piece.first = start
+        return piece
+
+
+class Dataset(ABC):
+    """Something that holds arrays, columns or variables by name."""
+
+    label: str
+    names: list[str]
+    #: The files or stores that it reads.
+    locations: Sequence[Location] = ()
+    #: The names in these roles: the format's defaults, until the caller's are put here.
+    target: str | None = None
+    variance: str | None = None
+    #: The `Grid` that the rows were flattened from, known once `columns` has been called.
+    grid: Any = None
+    #: The default inputs are an array's columns, which may have no names to match with a model's.
+    positional = False
+
+    @abstractmethod
+    def columns(self, names: Sequence[str], known: Mapping[str, Column]) -> list[list[Ref]]:
+        """The columns under each name. `known` holds those whose kind is already settled."""
+
+    def inputs(self) -> list[str]:
+        """The names that are inputs unless the caller says otherwise."""
+        return [name for name in self.names if name not in (self.target, self.variance)]
+
+    def respell(self, wanted: Sequence[str]) -> None:  # noqa: B027
+        """Take on the caller's spelling of names, where the format is loose about it."""
+
+    def adopt(self, value: Any, role: str) -> Any:
+        """Take in a target or variance that must be lined up with the rest, and give its name."""
+        return value
+
+    def survey(self) -> list[Field]:
+        """A field for everything held, each with as many rows as it has."""
+        found = (ref for name in self.names for ref in self.columns([name], {})[0])
+        return list(dict.fromkeys(ref.field for ref in found))
+
+
+class Table(Dataset):
+    """Columns of equal length. One with no name, as pandas saves an index, is not an input."""
+
+    def inputs(self) -> list[str]:
+        return [n for n in super().inputs() if not re.fullmatch(r"|Unnamed: \d+|__\w+__", n)]
+
+    def respell(self, wanted: Sequence[str]) -> None:
+        # Letter case tells short names apart: t and T are time and temperature.
+        for name in set(wanted) - set(self.names):
+            alike = [i for i, own in enumerate(self.names) if own.casefold() == name.casefold()]
+            if len(alike) == 1 and len(name) > 2 and self.names[alike[0]] not in wanted:
+                self.names[alike[0]] = name
+
+    def survey(self) -> list[Field]:
+        found = self.columns([name for name in self.names if name], {})
+        return list(dict.fromkeys(ref.field for refs in found for ref in refs))
+
+
+def kind_of(dtype: np.dtype, label: str) -> Kind:
+    if dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {label} is {dtype}")
+    if dtype.kind not in "biufmMOSUT":
+        raise TypeError(f"{label} is {dtype}, which is not numbers, times or text")
+    return "number" if dtype.kind in "biufm" else "time" if dtype.kind == "M" else "text"
+
+
+def as_numbers(values: np.ndarray) -> np.ndarray:
+    """An array as (rows, columns), with times and durations as seconds."""
+    if values.dtype.kind in "mM":
+        # Whole seconds first, so that a time gives the same number at every resolution.
+        whole = values.astype(f"{values.dtype.kind}8[s]")
+        values = whole.view(np.int64) + (values - whole) / np.timedelta64(1, "s")
+    return values[:, None] if values.ndim == 1 else values
+
+
+def join(pieces: Sequence[np.ndarray]) -> np.ndarray:
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+
+def read_blocks(start: int, stop: int, step: int, block: Callable[[int], Any]) -> np.ndarray:
+    """Rows `start` to `stop` from blocks of `step` rows, which `block` gives by first row."""
+    firsts = range(start - start % step, stop, step)
+    return join([block(first)[max(start - first, 0) : stop - first] for first in firsts])
+
+
+def overlaps(edges: Sequence[int], start: int, stop: int) -> list[tuple[int, int, int]]:
+    """Each piece between `edges` that holds some of these rows, and their range within it."""
+    pieces = range(bisect_right(edges, start) - 1, bisect_left(edges, stop))
+    return [
+        (i, max(start, edges[i]) - edges[i], min(stop, edges[i + 1]) - edges[i])
+        for i in pieces
+        if edges[i + 1] > edges[i]
+    ]
+
+
+def side_by_side(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """Vectors as the columns of a C-ordered float64 array, filled in pieces that stay in cache."""
+    out = np.empty((len(columns[0]), len(columns)))
+    size = max(2**15 // len(columns), 1024)
+    for first in range(0, len(out), size):
+        for i, column in enumerate(columns):
+            out[first : first + size, i] = column[first : first + size]
+    return out
+
+
+def recode(codes: np.ndarray, levels: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
+    """Positions among `levels` as positions among `wanted`, or NaN for what is not there."""
+    table = np.array([*(wanted.index(t) if t in wanted else np.nan for t in levels), np.nan])
+    return table[np.nan_to_num(codes, nan=-1).astype(np.intp)]

@@ -1,0 +1,114 @@
+"""Data frames: pandas and anything Arrow can take in, in memory, and Dask's, by partition."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dsgp.data.readers.fields import Field, MemoryField, Options, Ref, Table
+from dsgp.data.schema import Column
+from dsgp.extras import require
+
+
+def _text_tools() -> Any:
+    require("pyarrow", "tables")
+    from dsgp.data.readers import table
+
+    return table
+
+
+class Frame(Table):
+    """A frame in memory. Its index can be named as an input, but is not one by default."""
+
+    def __init__(self, frame: Any, label: str, options: Options) -> None:
+        self.frame, self.label, self.options = frame, label, options
+        self._keys = list(getattr(frame, "column_names", None) or frame.columns)
+        self.names = [str(key) for key in self._keys]
+        #: Columns numbered 0, 1, 2, ... are an array's.
+        self.positional = self._keys == list(range(len(self._keys)))
+        index = getattr(getattr(frame, "_meta", frame), "index", None)
+        self._index = [
+            n for n in getattr(index, "names", ()) if isinstance(n, str) and n not in self.names
+        ]
+        self.names += self._index
+
+    def inputs(self) -> list[str]:
+        return [name for name in super().inputs() if name not in self._index]
+
+    def _picks(self, names: Sequence[str]) -> list[tuple[Any, bool]]:
+        """For each name, the frame's own key, and whether that is a level of the index."""
+        keys = [*((key, False) for key in self._keys), *((key, True) for key in self._index)]
+        return [keys[self.names.index(name)] for name in names]
+
+    def columns(self, names: Sequence[str], known: Mapping[str, Column]) -> list[list[Ref]]:
+        fields = [
+            self._field(_values(self.frame, *pick), name, known.get(name))
+            for name, pick in zip(names, self._picks(names), strict=True)
+        ]
+        return [field.refs for field in fields]
+
+    def _field(self, values: Any, name: str, known: Column | None) -> Field:
+        dtype = getattr(values, "dtype", None)
+        plain = isinstance(dtype, np.dtype) and dtype.kind != "O"
+        if plain and (known is None or known.kind != "text"):
+            field = MemoryField(np.asarray(values), self.label, name)
+        else:
+            tools = _text_tools()
+            parser = tools.Parser(name, self.options, known)
+            array = tools.to_arrow(values)
+            field = MemoryField(
+                parser.parse(array, lambda row: f"{self.label}, row {row}"), self.label, name
+            )
+            field.columns, field.problems = tools.finish([parser])
+        field.named = not self.positional
+        return field
+
+
+def _values(frame: Any, key: Any, in_index: bool) -> Any:
+    return frame.index.get_level_values(key) if in_index else frame[key]
+
+
+class DaskFrame(Frame):
+    """One pass over the partitions finds their lengths, and the kinds and levels of any text."""
+
+    def columns(self, names: Sequence[str], known: Mapping[str, Column]) -> list[list[Ref]]:
+        import dask
+        import dask.array as da
+
+        from dsgp.data.readers.dask_array import DaskField
+
+        tools, picks = _text_tools(), self._picks(names)
+        parts = self.frame[[key for key, in_index in picks if not in_index]].to_delayed()
+        parsers = [tools.Parser(name, self.options, known.get(name)) for name in names]
+        labels = [f"{self.label}, partition {i}" for i in range(len(parts))]
+        scan, numbers = (
+            dask.delayed(partial(_scan, picks, parsers)),
+            partial(_numbers, picks, parsers),
+        )
+        found = dask.compute(*map(scan, parts, labels))
+        for _, theirs in found:
+            for parser, other in zip(parsers, theirs, strict=True):
+                parser.merge(other)
+        columns, problems = tools.finish(parsers)
+
+        convert = dask.delayed(numbers)
+        blocks = [
+            da.from_delayed(convert(part, label), (n_rows, len(names)), np.float64)
+            for part, label, (n_rows, _) in zip(parts, labels, found, strict=True)
+        ]
+        field = DaskField(da.concatenate(blocks), self.label)
+        field.columns, field.problems, field.named = columns, problems, not self.positional
+        return [[ref] for ref in field.refs]
+
+
+def _numbers(picks: list[Any], parsers: list[Any], part: Any, label: str) -> np.ndarray:
+    tools = _text_tools()
+    arrays = (tools.to_arrow(_values(part, *pick)) for pick in picks)
+    return tools.parse(parsers, arrays, lambda row: f"{label}, row {row}")
+
+
+def _scan(picks: list[Any], parsers: list[Any], part: Any, label: str) -> tuple[int, list[Any]]:
+    parsers = deepcopy(parsers)
+    return len(_numbers(picks, parsers, part, label)), parsers

@@ -1,0 +1,69 @@
+"""The dimensions and coordinates of a grid, to give per-row results their shape back."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+import xarray
+
+from dsgp.data.boxes import Box, box_shape, boxes
+from dsgp.data.readers.fields import join
+
+
+def spread(variable: Any, dims: Sequence[str], box: Box) -> np.ndarray:
+    """A variable's value at each point of a box of the grid, as rows. Other dimensions follow."""
+    own = [dim for dim in dims if dim in variable.dims]
+    other = [dim for dim in variable.dims if dim not in dims]
+    picked = variable.isel({dim: box[dims.index(dim)] for dim in own}).compute(scheduler="sync")
+    values = picked.transpose(*own, *other).values
+    tail = values.shape[len(own) :]
+    sides = (n if dim in own else 1 for dim, n in zip(dims, box_shape(box), strict=True))
+    values = np.broadcast_to(values.reshape(*sides, *tail), (*box_shape(box), *tail))
+    return values.reshape(prod(box_shape(box)), *tail)
+
+
+class Grid:
+    """Rows are the points of the grid in C order: the last dimension changes fastest."""
+
+    def __init__(self, dataset: Any, dims: Sequence[str], run: Callable[[Any], Any]) -> None:
+        self.dims, self._run = tuple(dims), run
+        self.shape = tuple(dataset.sizes[dim] for dim in dims)
+        coords = dataset.coords.variables
+        # A stacked dimension's tuples cannot be stored, and its levels say the same.
+        self.variables = {
+            name: v
+            for name, v in coords.items()
+            if set(v.dims) <= set(dims) and not getattr(v, "level_names", None)
+        }
+
+    @cached_property
+    def coords(self) -> dict[str, Any]:
+        """The coordinates in memory, which only results need."""
+        found = self.variables.items()
+        return self._run(lambda: {name: v.to_base_variable().compute() for name, v in found})
+
+    def shaped(self, values: Any, name: str) -> Any:
+        dims = (*self.dims, f"{name}_index")[: len(self.dims) + values.ndim - 1]
+        values = values.reshape(*self.shape, *values.shape[1:])
+        return xarray.DataArray(values, self.coords, dims, name)
+
+    def write_coordinates(self, store: Any) -> None:
+        coords = {name: v.copy(deep=False) for name, v in self.coords.items()}
+        for variable in coords.values():
+            variable.encoding = {}  # that of the format it was read from
+        xarray.Dataset(coords=coords).to_zarr(
+            store, mode="a", consolidated=False, write_empty_chunks=True
+        )
+
+    def table(self, start: int, stop: int) -> dict[str, np.ndarray]:
+        """The coordinates of a range of rows."""
+        found = list(boxes(self.shape, start, stop)) or [(slice(0, 0),) * len(self.dims)]
+        places = {
+            dim: self.coords[dim] if dim in self.coords else xarray.Variable(dim, np.arange(size))
+            for dim, size in zip(self.dims, self.shape, strict=True)
+        }
+        places |= {name: variable for name, variable in self.coords.items() if variable.dims}
+        columns = {n: join([spread(v, self.dims, box) for box in found]) for n, v in places.items()}
+        return {str(n): v.astype(str) if v.dtype.kind == "O" else v for n, v in columns.items()}

@@ -1,0 +1,1 @@
+"""Which columns of a data set are the inputs and the target."""

@@ -1,0 +1,56 @@
+"""What a data set holds, from one pass over all of it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dsgp.data.readers.fields import BATCH_VALUES, Dataset, Field
+from dsgp.data.readers.formats import open_any
+from dsgp.data.select.opening import Data
+
+
+def describe(data: Any) -> dict[str, Any]:
+    """The rows, and each column's kind, range, levels, missing count and storage, fit for JSON."""
+    data = Data.of(data)
+    opened = open_any(data.source, "X", replace(data.options, lenient=True))
+    fields = opened.survey() if isinstance(opened, Dataset) else [opened]
+    return {
+        "source": opened.label,
+        "rows": max((field.n_rows for field in fields), default=0),
+        "target": getattr(opened, "target", None),
+        "columns": [column for field in fields for column in _columns(field)],
+    }
+
+
+def _columns(field: Field) -> list[dict[str, Any]]:
+    width = len(field.columns)
+    missing, low, high = np.zeros(width, int), np.full(width, np.nan), np.full(width, np.nan)
+    step = max(BATCH_VALUES // max(width, 1), 1)
+    for start in range(0, field.n_rows, step):
+        values = field.read(start, min(start + step, field.n_rows)).T.astype(np.float64, "C")
+        bad = ~np.isfinite(values)
+        values[bad] = np.nan
+        missing += bad.sum(axis=1)
+        low, high = (
+            np.fmin(low, np.fmin.reduce(values, 1)),
+            np.fmax(high, np.fmax.reduce(values, 1)),
+        )
+
+    records = []
+    for i, column in enumerate(field.columns):
+        record: dict[str, Any] = {"name": column.name, "kind": column.kind, "rows": field.n_rows}
+        record |= {"missing": int(missing[i]), "storage": field.layout}
+        if column.name in field.problems:
+            record["problem"] = field.problems[column.name]
+        elif column.kind == "text":
+            record["levels"] = sorted(column.levels)
+        elif missing[i] < field.n_rows:
+            show = _time if column.kind == "time" else float
+            record |= {"min": show(low[i]), "max": show(high[i])}
+        records.append(record)
+    return records
+
+
+def _time(seconds: float) -> str:
+    return f"{np.datetime64(int(seconds), 's')}Z"

@@ -1,0 +1,1 @@
+"""Paths and URLs, rows spilled to disk, and the replacement of files."""

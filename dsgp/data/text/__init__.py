@@ -1,0 +1,1 @@
+"""Numbers, dates and levels that are written as text."""
