@@ -62,7 +62,7 @@ class _Bytes:
     """Ranges of bytes of a file."""
 
     def __init__(self, location: Location) -> None:
-        self.location = location
+        self.location, self.fingerprint = location, location.fingerprint()
 
     def read(self, offset: int, size: int) -> np.ndarray:
         def once() -> np.ndarray:
@@ -70,7 +70,9 @@ class _Bytes:
                 file.seek(offset)
                 return np.frombuffer(file.read(size), np.uint8)
 
-        return self.location.attempt(once)
+        found = self.location.attempt(once)
+        self.location.check_unchanged(self.fingerprint)
+        return found
 
 
 class RawField(Field):

@@ -11,8 +11,12 @@ from typing import IO, Any, Self, TypeVar
 from dsgp.extras import require
 
 T = TypeVar("T")
+#: A file's size in bytes, and its ETag or the time at which it was last written.
+Fingerprint = tuple[int | None, str]
 
 ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
+#: What file systems call the version of a file, best first.
+_VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "Last-Modified", "created")
 RETRY_DELAYS = (0.1, 0.5, 2.0)
 _URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[\w.%-]+=[^\s'\"]*")
 _SECRET_OPTION = re.compile("key|secret|token|pass|auth|credential|connection", re.IGNORECASE)
@@ -103,6 +107,23 @@ class Location:
             return self.open()
         except FileNotFoundError:
             raise self.unseen() from None
+
+    def fingerprint(self) -> Fingerprint:
+        """A value that changes when this file is rewritten. Remotely it costs one request."""
+        if self.local:
+            status = Path(self.url).stat()
+            return status.st_size, str(status.st_mtime_ns)
+        info = self.attempt(lambda: self.fs.info(self.url))
+        return info.get("size"), next((str(info[k]) for k in _VERSION_KEYS if info.get(k)), "")
+
+    def check_unchanged(self, fingerprint: Fingerprint) -> None:
+        """Raise if this file has gone, or has been rewritten, since `fingerprint` was taken."""
+        try:
+            now = self.fingerprint()
+        except FileNotFoundError:
+            raise self.unseen() from None
+        if now != fingerprint:
+            raise ValueError(f"{self} has been changed since it was opened: open it again")
 
     def store(self, *, read_only: bool = True) -> Any:
         from zarr.core.sync import sync
