@@ -13,6 +13,8 @@ def reading(command: Command) -> Command:
     """Adds the options that settle how ambiguous data is read. It goes below `options.data`."""
 
     @options.stacked(
+        click.option("--categorical", metavar="A,B", help="Columns of numbers that are levels."),
+        click.option("--na-values", metavar="A,B", help="Words or numbers that mean missing."),
         click.option(
             "--decimal",
             type=click.Choice([".", ","]),
@@ -35,7 +37,8 @@ def reading(command: Command) -> Command:
         from dsgp.data import open_data
 
         given = {name: rest.pop(name) for name in ("decimal", "date_format", "absent_chunks")}
-        plain = given == {"decimal": None, "date_format": None, "absent_chunks": "check"}
+        given |= {name: options.split(rest.pop(name)) for name in ("categorical", "na_values")}
+        plain = not any(value not in (None, "check") for value in given.values())
         return command(data=data if plain else open_data(data, **given), **rest)
 
     return settled

@@ -29,6 +29,11 @@ def print_json(record: dict[str, Any]) -> None:
     click.echo(json.dumps(finite, indent=2))
 
 
+def split(items: str | None) -> list[str] | None:
+    """The items of an option such as `--x a,b`."""
+    return [item.strip() for item in items.split(",")] if items else None
+
+
 def stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in reversed(options):
@@ -54,17 +59,19 @@ def data(command: Command) -> Command:
         click.argument("data"),
         click.option("--y", metavar="NAME", help="The target's column, array or variable."),
         click.option("--x", metavar="A,B,C", help="The inputs.  [default: the other columns]"),
+        click.option("--exclude", metavar="A,B", help="Columns to leave out of the inputs."),
         click.option(
             "--y-variance", metavar="NAME", help="Each row's known noise variance, or one number."
         ),
     )
     @wraps(command)
-    def opened(data: str, x: str | None, y: str | None, y_variance: Any, **rest: Any) -> Any:
+    def opened(data: Any, x: str | None, y: str | None, y_variance: Any, **rest: Any) -> Any:
         from dsgp.data import open_data
 
         with suppress(TypeError, ValueError):
             y_variance = float(y_variance)
-        names = [name.strip() for name in x.split(",")] if x else None
-        return command(data=open_data(data, x=names, y=y, y_variance=y_variance), **rest)
+        exclude = split(rest.pop("exclude"))
+        data = open_data(data, x=split(x), y=y, y_variance=y_variance, exclude=exclude)
+        return command(data=data, **rest)
 
     return opened

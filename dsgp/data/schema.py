@@ -1,6 +1,6 @@
 """The names and kinds of a data set's columns: what a model remembers of its data."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -8,15 +8,36 @@ Kind = Literal["number", "time", "text"]
 KIND_WORDS = {"number": "numbers", "time": "times", "text": "text"}
 #: The newest version of the `dsgp` attribute, which is on every array that dsgp writes.
 STORE_VERSION = 1
+#: The `unit` of a column of durations, which are read as seconds.
+DURATION = "duration"
 
 
 @dataclass(frozen=True)
 class Column:
-    """One column as the user knows it. A text column becomes one input per level."""
+    """One column as the user knows it. A text column becomes one input per level.
+
+    The fields after `levels` say what its numbers mean and how they were read. In each, None
+    means unknown, as in a version 1 file, and is never a reason to refuse data.
+    """
 
     name: str
     kind: Kind = "number"
     levels: tuple[str, ...] = ()
+    #: Of times: "" if they have no zone, "UTC" if every offset is zero, else any other name,
+    #: such as "Europe/Paris" or "+01:00".
+    zone: str | None = field(default=None, compare=False)
+    #: Of times: the CF calendar. That of NumPy, pandas, Arrow and text is "standard".
+    calendar: str | None = field(default="standard", compare=False)
+    #: Of numbers: `DURATION`, a CF `units` string, or "" if none is stated.
+    unit: str | None = field(default="", compare=False)
+    #: The CF `standard_name`, such as "longitude".
+    standard_name: str | None = field(default=None, compare=False)
+    #: Of times read from text: the `strptime` format that read them, if one was given.
+    date_format: str | None = field(default=None, compare=False)
+    #: Of times read from text: whether 01/02/2024 starts with the day, if the text showed it.
+    day_first: bool | None = field(default=None, compare=False)
+    #: Of numbers read from text: the decimal mark, if it was given or the text showed it.
+    decimal: str | None = field(default=None, compare=False)
 
     @property
     def input_names(self) -> list[str]:
@@ -26,7 +47,11 @@ class Column:
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:
-        return cls(record["name"], record["kind"], tuple(record["levels"]))
+        facts = {name: record.get(name) for name in _FACTS}
+        return cls(record["name"], record["kind"], tuple(record["levels"]), **facts)
+
+
+_FACTS = ("zone", "calendar", "unit", "standard_name", "date_format", "day_first", "decimal")
 
 
 @dataclass(frozen=True)
@@ -64,6 +89,18 @@ class Schema:
     @cached_property
     def all_numbers(self) -> bool:
         return all(column.kind == "number" for column in self.columns)
+
+    def identity(self) -> dict[str, Any]:
+        """The columns and their roles, without how they were read. A checkpoint stores its hash."""
+        return {
+            "columns": [{"name": c.name, "kind": c.kind, "levels": c.levels} for c in self.columns],
+            "named": self.named,
+            "target": self.target,
+            "variance": self.variance,
+            "arrays": self.arrays,
+            "labels": self.labels,
+            "boolean": self.boolean,
+        }
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -92,7 +92,7 @@ def _pinned(source: Source, settings: Settings, checkpoint: Checkpoint | None) -
         seed = checkpoint.stored("seed")
         if not source.in_memory:
             n_rows = min(n_rows, checkpoint.stored("row count"))
-    columns = digest(source.schema.to_json())
+    columns = digest(source.schema.identity())
     checkpoint.claim("other data", {"seed": seed, "row count": n_rows, "columns": columns})
     if n_rows < source.n_rows:
         warnings.warn(

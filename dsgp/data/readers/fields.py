@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsgp.data.schema import Column, Kind
+from dsgp.data.schema import DURATION, Column, Kind
 from dsgp.data.storage.location import Location
 
 #: How many values are decoded at a time, where the format leaves the choice.
@@ -25,6 +25,13 @@ class Options:
     absent_chunks: str = "check"
     decimal: str | None = None
     date_format: str | None = None
+    #: Cells that mean "missing", as text. A reader of text blanks the cells spelt so; those that
+    #: are numbers are also blanked in every source, after it is read.
+    na_values: tuple[str, ...] = ()
+    #: More of them, by the name of the column. `missing_in` gives both.
+    column_na_values: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    #: The columns that are read as text with levels, even where they hold numbers.
+    categorical: tuple[str, ...] = ()
     #: Results must line up with the input, so a row of empty cells amid the data is a row.
     row_for_row: bool = False
     #: A column that cannot be used is noted among its field's `problems`, not refused.
@@ -35,6 +42,10 @@ class Options:
             raise ValueError(f"absent_chunks must be 'check' or 'fill', not {self.absent_chunks!r}")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}")
+
+    def missing_in(self, name: str) -> tuple[str, ...]:
+        """The cells that mean "missing" in this column."""
+        return (*self.na_values, *self.column_na_values.get(name, ()))
 
 
 class Field(ABC):
@@ -94,7 +105,8 @@ class Field(ABC):
         self.named = len(shape) == 1 and bool(name)
         names = [name] if len(shape) == 1 else [f"{name}[{i}]" for i in range(shape[1])]
         kind = kind_of(dtype, self.label)
-        self.columns = tuple(Column(n, kind) for n in names)
+        zone, unit = "" if kind == "time" else None, DURATION if dtype.kind == "m" else ""
+        self.columns = tuple(Column(n, kind, zone=zone, unit=unit) for n in names)
 
     def copy_description(self, other: "Field") -> None:
         self.label, self.n_rows, self.columns = other.label, other.n_rows, other.columns

@@ -1,10 +1,12 @@
 """`open_data`: a source of data together with the user's choices of columns."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any
+
+import numpy as np
 
 from dsgp.data.readers.fields import Dataset, Field, Options
 from dsgp.data.readers.formats import open_any
@@ -20,6 +22,7 @@ class Data:
     y_variance: Any = None
     options: Options = Options()  # noqa: RUF009
     label: str = "X"
+    exclude: Sequence[str] = ()
 
     @classmethod
     def of(cls, source: Any) -> "Data":
@@ -35,6 +38,9 @@ def open_data(
     x: str | Sequence[str] | None = None,
     y: Any = None,
     y_variance: Any = None,
+    exclude: str | Sequence[str] | None = None,
+    categorical: str | Sequence[str] | None = None,
+    na_values: Any = None,
     storage_options: dict[str, Any] | None = None,
     absent_chunks: str = "check",
     decimal: str | None = None,
@@ -54,6 +60,13 @@ def open_data(
         The target's name. By default the array `y`; a table needs it.
     y_variance
         The name of each row's known noise variance, or one number for all rows.
+    exclude
+        Columns to leave out of the inputs.
+    categorical
+        Columns to read as text with levels, even where they hold numbers.
+    na_values
+        A word or number that marks a missing value, a list of them, or a mapping from a
+        column's name to either.
     storage_options
         Passed to fsspec for a URL. They are never saved or shown.
     absent_chunks
@@ -70,22 +83,42 @@ def open_data(
         Accepted wherever `X` is. The rows are counted each time it is used.
     """
     data = Data.of(source)
-    options = vars(Options(storage_options, absent_chunks, decimal, date_format))
+    by_column = na_values if isinstance(na_values, Mapping) else {}
+    options = vars(
+        Options(
+            storage_options,
+            absent_chunks,
+            decimal,
+            date_format,
+            na_values=() if isinstance(na_values, Mapping) else _texts(na_values),
+            column_na_values={str(name): _texts(cells) for name, cells in by_column.items()},
+            categorical=_texts(categorical),
+        )
+    )
     given = {name: value for name, value in options.items() if value != getattr(Options(), name)}
     data = replace(
         data,
         x=data.x if x is None else [x] if isinstance(x, str) else [str(name) for name in x],
         y=data.y if y is None else y,
         y_variance=data.y_variance if y_variance is None else y_variance,
+        exclude=data.exclude if exclude is None else _texts(exclude),
         options=replace(data.options, **given),
     )
     opened = open_any(data.source, "X", data.options)
     names = [*(data.x or ()), *column_names(data.y, data.y_variance)]
+    names += [*data.exclude, *data.options.categorical]
     if isinstance(opened, Dataset):
         opened.respell(names)
     for name in names:
         check_names(opened, [name])
     return replace(data, label=opened.label)
+
+
+def _texts(values: Any) -> tuple[str, ...]:
+    """None, one value or several, as a tuple of strings."""
+    if values is None:
+        return ()
+    return (str(values),) if np.isscalar(values) else tuple(map(str, values))
 
 
 def column_names(*values: Any) -> list[str]:

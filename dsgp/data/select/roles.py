@@ -54,7 +54,7 @@ def as_source(
         raise ValueError(f"this requires y to be passed, but the target y is None{choice}")
     y = y if target else None
 
-    x_names = _input_names(opened, data.x, schema)
+    x_names = [name for name in _input_names(opened, data.x, schema) if name not in data.exclude]
     names = [*x_names, *column_names(y, variance)]
     check_names(opened, names)
     if isinstance(opened, Dataset):
