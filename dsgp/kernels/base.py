@@ -1,54 +1,54 @@
-"""What all kernels share: named parameters, a choice of columns, + and *."""
+"""What every kernel computes, on its own choice of the data's columns.
 
-import copy
+In shapes, a is (m, D), b and x are (n, D), and `width` is D, the number of inputs.
+"""
+
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from dsgp.blas import Workspace
+from dsgp.kernels import records
 from dsgp.kernels.hint import Hint
+from dsgp.kernels.parameters import Parameterised, Step, Values, prefixed
+from dsgp.kernels.parameters import unprefixed as unprefixed
 
-Values = dict[str, Any]  # a float or an array for each parameter's name
+#: The rows in each block of k(x, x), where only its diagonal is wanted.
+_DIAGONAL_ROWS = 128
 
 
 class Gradients(NamedTuple):
-    """The gradient of sum(G * k(a, b)), for a matrix of weights G."""
+    """The gradient of sum(G * k(a, b)), for an (m, n) matrix of weights G."""
 
     parameters: Values
-    a: np.ndarray
-    b: np.ndarray
-
-
-Backward = Callable[[np.ndarray], Gradients]
-DiagonalBackward = Callable[[np.ndarray], Values]
+    a: np.ndarray  # (m, D)
+    b: np.ndarray  # (n, D); may have no rows if the kernel is `one_sided` and not `space.both`
 
 
 class Derivative(NamedTuple):
     """A kernel, and its derivatives as b moves along a direction."""
 
-    value: np.ndarray  # k(a, b)
-    slope: np.ndarray  # its derivative by b
-    variance: Any  # k(b, b)
+    value: np.ndarray  # (m, n) k(a, b)
+    slope: np.ndarray  # (m, n) its derivative by b
+    variance: Any  # (n,) or a float, like those below: k(b, b)
     rise: Any  # the derivative of k(b, b') by b', at b' = b
     curvature: Any  # that by both b and b': the prior variance of the function's derivative
 
 
+Backward = Callable[[np.ndarray], Gradients]
+DiagonalBackward = Callable[[np.ndarray], Values]
 #: From n rows to (count, n) features, whose products sum to the kernel on average.
 Features = Callable[[np.ndarray], np.ndarray]
-
-
-class Step(NamedTuple):
-    """How an optimiser should move a parameter: by what amount, and whether in its logarithm."""
-
-    size: Any = 1.0
-    logarithmic: bool = True
+#: From the gradients by an inner kernel's parameters and by its rows u, to those by the outer
+#: kernel's parameters and by its rows x.
+SplitBackward = Callable[[Values, np.ndarray], tuple[Values, np.ndarray]]
 
 
 @dataclass(eq=False, repr=False)
-class Kernel:
+class Kernel(Parameterised):
     """A covariance function.
 
     A subclass is a dataclass that lists its `learned` fields and defines `start`, `matrix` and
@@ -65,37 +65,56 @@ class Kernel:
     columns: Any = field(default=None, kw_only=True)
     fixed: Any = field(default=(), kw_only=True)
 
-    learned: ClassVar[tuple[str, ...]] = ()
-    classes: ClassVar[dict[str, type["Kernel"]]] = {}
-    #: Once every value is filled in, the names of the inputs that it was filled in for, if any.
+    #: Once resolved, the names of the inputs that it was resolved for; empty if they had none.
     _inputs: ClassVar[Any] = None
+    #: Once a user's kernel is resolved, the points at which its record is checked.
+    _probe: ClassVar[Any] = None
+    #: The record's keys for what `start` finds and is no argument. Each is the attribute `_key`.
+    _derived: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
-        Kernel.classes[cls._class_name()] = cls
-        methods = cls.matrix, cls.diagonal, cls.cross, cls.variances
-        if not all(method.__module__.startswith("dsgp.kernels.") for method in methods):
-            # A parent's short cuts stand for its own formulas, and not for the ones written here.
-            cls.one_sided, cls.against = Kernel.one_sided, Kernel.against  # type: ignore
+        records.register(cls)
+        short_cuts = "one_sided", "against", "shift_invariant", "constant_variance", "peel"
+        for formula in ("matrix", "cross"):
+            drop_outdated(cls, Kernel, formula, (*short_cuts, "diagonal", "derivative", "features"))
+        for formula in ("diagonal", "variances"):
+            drop_outdated(cls, Kernel, formula, ("against", "peel"))
+
+    # What a subclass defines, on its own columns.
 
     def start(self, hint: Hint) -> Values:
         """A start value for each field that needs one: the user's, or one found from `hint`."""
         raise NotImplementedError
 
     def matrix(self, a: np.ndarray, b: np.ndarray, space: Workspace) -> tuple[np.ndarray, Backward]:
-        """k(a, b) in an array from `space`, and a function from weights to gradients.
+        """k(a, b) in an (m, n) array from `space`, and a function from weights to gradients.
 
         That function may overwrite the weights, and needs the matrix to be left as it is.
         """
         raise NotImplementedError
 
     def diagonal(self, x: np.ndarray) -> tuple[np.ndarray, DiagonalBackward]:
-        """k(x, x) for each row, and a function from a weight for each row to gradients."""
-        raise NotImplementedError
+        """k(x, x) as (n,), and a function from (n,) weights to gradients.
+
+        By default it is read from blocks of `matrix`, which is slow.
+        """
+        value = np.empty(len(x))
+        for rows in diagonal_blocks(len(x)):
+            value[rows] = self._checked_matrix(x[rows], x[rows], Workspace())[0].diagonal()
+
+        def backward(weights: np.ndarray) -> Values:
+            total: Values = {}
+            for rows in diagonal_blocks(len(x)):
+                found = self.matrix(x[rows], x[rows], Workspace())[1](np.diag(weights[rows]))
+                total = {name: total.get(name, 0) + g for name, g in found.parameters.items()}
+            return total
+
+        return value, backward
 
     def derivative(
         self, a: np.ndarray, b: np.ndarray, direction: np.ndarray, space: Workspace
     ) -> Derivative:
-        """Needed only for the std of `predict_gradient`."""
+        """Needed only for the std of `predict_gradient`. `direction` is (D,) or (n, D)."""
         raise TypeError(f"{type(self).__name__} does not define `derivative`, which this needs")
 
     def features(self, a: np.ndarray, count: int, rng: np.random.Generator) -> Features:
@@ -103,12 +122,25 @@ class Kernel:
         raise TypeError(f"{type(self).__name__} does not define `features`, which this needs")
 
     def inverse_lengths(self, width: int) -> np.ndarray:
-        """How fast the correlation falls along each of `width` inputs; 0 if it does not."""
+        """How fast the correlation falls along each input, as (D,); 0 where it does not."""
         return np.zeros(width)
+
+    def coordinates(self, x: np.ndarray) -> np.ndarray:
+        """What `embed` returns: x in lengthscales, or x itself if the kernel has none."""
+        inverse = self.inverse_lengths(x.shape[1])
+        return x * inverse if inverse.any() else x
 
     def own_steps(self, hint: Hint) -> dict[str, Step]:
         """Steps for the parameters that are not best moved by factors of e."""
         return {}
+
+    def hint_for_parts(self, hint: Hint) -> Hint:
+        """The data as the kernel's parts see it."""
+        return hint
+
+    def own_coded_inputs(self) -> set[int]:
+        """The inputs that must reach the kernel unwarped, such as degrees and codes."""
+        return set()
 
     @property
     def shift_invariant(self) -> bool:
@@ -116,16 +148,22 @@ class Kernel:
         return False
 
     @property
+    def constant_variance(self) -> bool:
+        """Whether k(x, x) is the same for every x."""
+        return self.shift_invariant
+
+    @property
     def one_sided(self) -> bool:
         """Whether it finds its parameters' gradients without those by its second argument."""
         return False
 
-    # The same, on all the columns of the data.
+    # What a model calls, on all the columns of the data.
 
     def cross(self, a: np.ndarray, b: np.ndarray, space: Workspace) -> tuple[np.ndarray, Backward]:
+        """`matrix`, on all the columns."""
         if self.columns is None:
-            return self.matrix(a, b, space)
-        value, backward = self.matrix(self.own(a), self.own(b), space)
+            return self._checked_matrix(a, b, space)
+        value, backward = self._checked_matrix(self.own(a), self.own(b), space)
 
         def widened(weights: np.ndarray) -> Gradients:
             parameters, da, db = backward(weights)
@@ -133,23 +171,55 @@ class Kernel:
 
         return value, widened
 
-    def against(self, a: np.ndarray, space: Workspace) -> "Against":
-        return Against(self, a, space)
-
     def variances(self, x: np.ndarray) -> tuple[np.ndarray, DiagonalBackward]:
-        return self.diagonal(self.own(x))
+        """`diagonal`, on all the columns."""
+        value, backward = self.diagonal(self.own(x))
+        self._check_shape("diagonal", value, (len(x),))
+        return value, backward
+
+    def against(self, a: np.ndarray, space: Workspace) -> "RowEvaluator":
+        """The kernel between a and one row at a time."""
+        return RowEvaluator(self, a, space)
 
     def cross_derivative(
         self, a: np.ndarray, b: np.ndarray, direction: np.ndarray, space: Workspace
     ) -> Derivative:
-        return self.derivative(self.own(a), self.own(b), self.own(direction), space)
+        """`derivative`, on all the columns."""
+        found = self.derivative(self.own(a), self.own(b), self.own(direction), space)
+        self._check_shape("derivative", found.slope, (len(a), len(b)))
+        return found._replace(slope=_for_blas(found.slope, space))
 
     def cross_features(self, a: np.ndarray, count: int, rng: np.random.Generator) -> Features:
-        return partial(chain, self.own, self.features(self.own(a), count, rng))
+        """`features`, on all the columns."""
+        return partial(self._checked_features, self.features(self.own(a), count, rng), count)
 
     def sensitivity(self, width: int) -> np.ndarray:
+        """`inverse_lengths`, on all the columns."""
         own_width = width if self.columns is None else len(self.columns)
         return self.widen(self.inverse_lengths(own_width), width)
+
+    def coded_inputs(self) -> set[int]:
+        """`own_coded_inputs`, as positions among all the columns."""
+        return {i if self.columns is None else self.columns[i] for i in self.own_coded_inputs()}
+
+    def embed(self, x: np.ndarray) -> np.ndarray:
+        """(n, E) coordinates in which nearer rows are more correlated. Each is of its row alone."""
+        return self.coordinates(self.own(x))
+
+    def split(
+        self, x: np.ndarray
+    ) -> tuple["Kernel", np.ndarray, Callable[[Values, np.ndarray], Values]]:
+        """Apply the outer transforms once, for rows that will be used in many blocks.
+
+        Returns `inner`, the (n, E) rows u and `pullback`. inner(u[i], u[j]) is k(x[i], x[j]), and
+        pullback(gradients by inner's parameters, gradient by u) is the gradient by this kernel's.
+        """
+        inner, u, backward = self.peel(x)
+        return inner, u, lambda gradients, du: backward(gradients, du)[0]
+
+    def peel(self, x: np.ndarray) -> tuple["Kernel", np.ndarray, SplitBackward]:
+        """`split`, with a pullback that also returns the gradient by x."""
+        return self, x, lambda gradients, du: (gradients, du)
 
     def own(self, x: np.ndarray) -> np.ndarray:
         """The kernel's own columns of x."""
@@ -169,8 +239,6 @@ class Kernel:
         b = a if b is None else np.asarray(b, dtype=float)
         return self.resolve(Hint.of(a)).cross(a, b, Workspace())[0]
 
-    # Parameters. Those of a part are named as in scikit-learn: `k1__lengthscale`.
-
     def resolve(self, hint: Hint) -> Self:
         """A copy that is ready to compute: values filled in, checked, and times in seconds."""
         unknown = set(self._fixed_names()) - set(self.learned)
@@ -179,33 +247,17 @@ class Kernel:
                 f"{type(self).__name__} cannot fix {', '.join(map(repr, sorted(unknown)))}: "
                 f"its parameters are {', '.join(self.learned) or 'those of its parts'}"
             )
-        result, names = copy.copy(self), list(hint.names)
+        columns, names = self.columns, list(hint.names)
         hint = replace(hint, raw=self._inputs is not None)
         if self._inputs and names and self._inputs != names:  # find the same inputs in other data
-            chosen = (
-                range(len(self._inputs))
-                if self.columns is None
-                else np.ravel(self.columns).tolist()
-            )
-            result.columns = [self._inputs[c] if isinstance(c, int) else c for c in chosen]
-        if result.columns is not None:
-            result.columns = hint.positions(result.columns)
-            hint = hint.take(result.columns)
-        vars(result).update(self.start(hint), fixed=self._fixed_names(), _inputs=names)
-        return result
-
-    def values(self) -> Values:
-        found = {name: getattr(self, name) for name in self.learned}
-        for prefix, part in self._parts():
-            found |= prefixed(prefix, part.values())
-        return found
-
-    def with_values(self, values: Values) -> Self:
-        result = copy.copy(self)
-        vars(result).update({name: values[name] for name in self.learned if name in values})
-        for prefix, part in self._parts():
-            setattr(result, prefix, part.with_values(unprefixed(prefix, values)))
-        return result
+            chosen = range(len(self._inputs)) if columns is None else np.ravel(columns).tolist()
+            columns = [self._inputs[c] if isinstance(c, int) else c for c in chosen]
+        if columns is not None:
+            columns = hint.positions(columns)
+            hint = hint.take(columns)
+        found = {"columns": columns} | self.start(hint) | {"fixed": self._fixed_names()}
+        probe = records.probe_points(type(self), hint)
+        return self.with_attributes(**found, _inputs=names, _probe=probe)
 
     def steps(self, hint: Hint) -> dict[str, Step]:
         """A step for each parameter that is not fixed."""
@@ -216,113 +268,78 @@ class Kernel:
             found |= prefixed(prefix, part.steps(self.hint_for_parts(hint)))
         return found
 
-    def hint_for_parts(self, hint: Hint) -> Hint:
-        return hint
+    def to_record(self) -> Values:
+        return records.to_record(self)
+
+    @staticmethod
+    def from_record(record: Values) -> "Kernel":
+        return records.from_record(record)
+
+    def __add__(self, other: "Kernel") -> "Kernel":
+        from dsgp.kernels.composite import Sum
+
+        return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
+
+    def __mul__(self, other: "Kernel") -> "Kernel":
+        from dsgp.kernels.composite import Product
+
+        return Product(self, other) if isinstance(other, Kernel) else NotImplemented
 
     def _fixed_names(self) -> tuple[str, ...]:
         return (self.fixed,) if isinstance(self.fixed, str) else tuple(sorted(self.fixed or ()))
 
-    def _parts(self) -> Iterator[tuple[str, "Kernel"]]:
-        return ((name, value) for name, value in vars(self).items() if isinstance(value, Kernel))
+    # What a subclass returns goes to BLAS as a pointer, where a wrong shape would corrupt memory.
 
-    def get_params(self, deep: bool = True) -> Values:
-        found = {f.name: getattr(self, f.name) for f in sorted(fields(self), key=_keywords_last)}
-        if deep:
-            for prefix, part in self._parts():
-                found |= prefixed(prefix, part.get_params())
-        return found
+    def _checked_matrix(
+        self, a: np.ndarray, b: np.ndarray, space: Workspace
+    ) -> tuple[np.ndarray, Backward]:
+        value, backward = self.matrix(a, b, space)
+        self._check_shape("matrix", value, (len(a), len(b)))
+        return _for_blas(value, space), backward
 
-    def set_params(self, **params: Any) -> Self:
-        for key, value in sorted(params.items(), key=lambda item: "__" in item[0]):
-            name, _, rest = key.partition("__")
-            if name not in self.get_params(deep=False):
-                raise ValueError(f"{type(self).__name__} has no parameter {name!r}")
-            if rest:
-                value = copy.copy(getattr(self, name)).set_params(**{rest: value})
-            setattr(self, name, value)
-        return self
+    def _checked_features(self, features: Features, count: int, x: np.ndarray) -> np.ndarray:
+        value = features(self.own(x))
+        self._check_shape("features", value, (count, len(x)))
+        return value
 
-    def __sklearn_clone__(self) -> Self:
-        return copy.deepcopy(self)
-
-    # Storage, by class name: a file never makes dsgp import or run anything.
-
-    @classmethod
-    def _class_name(cls) -> str:
-        built_in = cls.__module__.startswith("dsgp.kernels.")
-        return cls.__name__ if built_in else f"user.{cls.__name__}"
-
-    def to_record(self) -> Values:
-        params = self.get_params(deep=False)
-        parts = {name: params.pop(name).to_record() for name, _ in self._parts()}
-        return {
-            "class": self._class_name(),
-            "params": params,
-            "parts": parts,
-            "inputs": self._inputs,
-        }
-
-    @staticmethod
-    def from_record(record: Values) -> "Kernel":
-        if record["class"] not in Kernel.classes:
-            name = record["class"].removeprefix("user.")
-            raise TypeError(f"the kernel {name} is not one of dsgp's: import its class first")
-        parts = {name: Kernel.from_record(part) for name, part in record["parts"].items()}
-        params = {k: tuple(v) if isinstance(v, list) else v for k, v in record["params"].items()}
-        kernel = Kernel.classes[record["class"]](**params, **parts)
-        vars(kernel)["_inputs"] = record["inputs"]
-        return kernel
-
-    def __add__(self, other: "Kernel") -> "Kernel":
-        return Kernel.classes["Sum"](self, other) if isinstance(other, Kernel) else NotImplemented  # type: ignore
-
-    def __mul__(self, other: "Kernel") -> "Kernel":
-        if not isinstance(other, Kernel):
-            return NotImplemented
-        return Kernel.classes["Product"](self, other)  # type: ignore
-
-    def __repr__(self) -> str:
-        defaults = {f.name: f.default for f in fields(self)}
-        shown = (
-            f"{name}={_short(value)}"
-            for name, value in self.get_params(deep=False).items()
-            if repr(value) != repr(defaults[name])
-        )
-        return f"{type(self).__name__}({', '.join(shown)})"
+    def _check_shape(self, method: str, value: np.ndarray, shape: tuple[int, ...]) -> None:
+        if np.shape(value) != shape:
+            raise ValueError(
+                f"{type(self).__name__}.{method} gave an array of shape {np.shape(value)}, "
+                f"where {shape} is needed"
+            )
 
 
-class Against:
+class RowEvaluator:
     """A kernel between fixed points and one row at a time. A subclass may take a short cut."""
 
     def __init__(self, kernel: Kernel, a: np.ndarray, space: Workspace) -> None:
         self.kernel, self.a, self.space = kernel, a, space
 
     def at(self, x: np.ndarray) -> tuple[np.ndarray, float]:
-        """k(a, x) as a vector, and k(x, x)."""
+        """For a (D,) row, k(a, x) as (m,), and k(x, x)."""
         k = self.kernel.cross(self.a, x[None], self.space)[0]
         return k.ravel(), float(self.kernel.variances(x[None])[0][0])
 
 
-def chain(inner: Callable[[np.ndarray], Any], outer: Features, x: np.ndarray) -> np.ndarray:
-    return outer(inner(x))
+def drop_outdated(cls: type, base: type, formula: str, dependents: tuple[str, ...]) -> None:
+    """Put back `base`'s default for each dependent that `cls` inherits from above its `formula`.
+
+    Such a method was written for a parent's formula, and would be wrong for the new one.
+    """
+
+    def depth(name: str) -> int:
+        return next(i for i, parent in enumerate(cls.__mro__) if name in vars(parent))
+
+    for name in dependents:
+        if depth(formula) < depth(name) < cls.__mro__.index(base):
+            setattr(cls, name, vars(base)[name])
 
 
-def prefixed(prefix: str, values: Values) -> Values:
-    return {f"{prefix}__{name}": value for name, value in values.items()}
+def diagonal_blocks(n_rows: int) -> Iterator[slice]:
+    return (slice(start, start + _DIAGONAL_ROWS) for start in range(0, n_rows, _DIAGONAL_ROWS))
 
 
-def unprefixed(prefix: str, values: Values) -> Values:
-    start = f"{prefix}__"
-    return {k.removeprefix(start): v for k, v in values.items() if k.startswith(start)}
-
-
-def _keywords_last(item: Any) -> tuple[bool, bool]:
-    return bool(item.kw_only), item.name in ("columns", "fixed")
-
-
-def _short(value: Any) -> str:
-    if isinstance(value, np.ndarray):
-        formats: Any = {"float": "{:.4g}".format}
-        text = np.array2string(value, separator=", ", formatter=formats, threshold=12)
-        return " ".join(text.split())
-    return f"{value:.4g}" if isinstance(value, float) else repr(value)
+def _for_blas(matrix: np.ndarray, space: Workspace) -> np.ndarray:
+    """The matrix, or a copy if it is not C-ordered, writeable and in the workspace's precision."""
+    return matrix if matrix.dtype == space.dtype and matrix.flags.carray else space.copy(matrix)

@@ -1,4 +1,4 @@
-"""Kernels made from other kernels."""
+"""Sums and products of two kernels."""
 
 import operator
 from dataclasses import dataclass, replace
@@ -9,19 +9,19 @@ import numpy as np
 
 from dsgp.blas import Workspace
 from dsgp.kernels.base import (
-    Against,
     Backward,
     Derivative,
     DiagonalBackward,
     Features,
     Gradients,
     Kernel,
-    Step,
-    Values,
-    chain,
-    prefixed,
+    RowEvaluator,
 )
 from dsgp.kernels.hint import Hint
+from dsgp.kernels.parameters import Values, prefixed
+
+#: The ratio between the start lengthscales of equal terms in a sum.
+_TWIN_RATIO = 4
 
 
 @dataclass(eq=False, repr=False)
@@ -31,8 +31,8 @@ class _Pair(Kernel):
 
     join: ClassVar[Any]
 
-    def against(self, a: np.ndarray, space: Workspace) -> Against:
-        return _Both(self, a, space)
+    def against(self, a: np.ndarray, space: Workspace) -> RowEvaluator:
+        return _PairRowEvaluator(self, a, space)
 
     @property
     def shift_invariant(self) -> bool:
@@ -42,11 +42,29 @@ class _Pair(Kernel):
     def one_sided(self) -> bool:
         return self.k1.one_sided and self.k2.one_sided
 
+    @property
+    def constant_variance(self) -> bool:
+        return self.k1.constant_variance and self.k2.constant_variance
+
+    def own_coded_inputs(self) -> set[int]:
+        return self.k1.coded_inputs() | self.k2.coded_inputs()
+
+    def coordinates(self, x: np.ndarray) -> np.ndarray:
+        """The parts' coordinates side by side. A part with no lengthscale yields to one with."""
+        parts = [k for k in (self.k1, self.k2) if k.sensitivity(x.shape[1]).any()]
+        if len(parts) == 1:
+            return parts[0].embed(x)
+        first, second = self._coordinate_weights(x.shape[1])
+        return np.hstack([first * self.k1.embed(x), second * self.k2.embed(x)])
+
+    def _coordinate_weights(self, width: int) -> np.ndarray:
+        return np.ones(2)
+
     def inverse_lengths(self, width: int) -> np.ndarray:
         return np.maximum(self.k1.sensitivity(width), self.k2.sensitivity(width))
 
 
-class _Both(Against):
+class _PairRowEvaluator(RowEvaluator):
     kernel: _Pair
 
     def __init__(self, kernel: _Pair, a: np.ndarray, space: Workspace) -> None:
@@ -66,8 +84,8 @@ class Sum(_Pair):
 
     def start(self, hint: Hint) -> Values:
         first = second = replace(hint, variance=hint.variance / 2)
-        if repr(self.k2) in repr(self.k1):  # twins that start alike would stay alike
-            second = replace(second, stretch=hint.stretch / 4 ** repr(self.k1).count(repr(self.k2)))
+        # Equal terms that start alike would stay alike, so each later one starts shorter.
+        second = replace(second, stretch=hint.stretch / _TWIN_RATIO ** self.k1.occurrences(self.k2))
         return {"k1": self.k1.resolve(first), "k2": self.k2.resolve(second)}
 
     def matrix(self, a: np.ndarray, b: np.ndarray, space: Workspace) -> tuple[np.ndarray, Backward]:
@@ -92,6 +110,13 @@ class Sum(_Pair):
         first, second = (k.cross_features(a, count, rng) for k in (self.k1, self.k2))
         return partial(_paired, np.add, first, second, rng.choice([-1.0, 1.0], (count, 1)))
 
+    def _coordinate_weights(self, width: int) -> np.ndarray:
+        """At short range, 1 - correlation is the terms' mean, weighted by their variances."""
+        if not self.constant_variance:
+            return np.ones(2)
+        variances = np.hstack([k.variances(np.zeros((1, width)))[0] for k in (self.k1, self.k2)])
+        return np.sqrt(variances / variances.sum())
+
     def __repr__(self) -> str:
         return f"{self.k1!r} + {self.k2!r}" if self.columns is None else super().__repr__()
 
@@ -102,10 +127,14 @@ class Product(_Pair):
     join = operator.mul
 
     def start(self, hint: Hint) -> Values:
-        # The factor that is left to choose takes whatever variance the other does not give.
+        # A factor with no given variance starts so that the product has the hint's variance.
         second = self.k2.resolve(replace(hint, variance=1.0))
-        first = self.k1.resolve(replace(hint, variance=hint.variance / _level(second, hint)))
-        second = self.k2.resolve(replace(hint, variance=hint.variance / _level(first, hint)))
+        first = self.k1.resolve(
+            replace(hint, variance=hint.variance / _mean_variance(second, hint))
+        )
+        second = self.k2.resolve(
+            replace(hint, variance=hint.variance / _mean_variance(first, hint))
+        )
         return {"k1": first, "k2": second}
 
     def matrix(self, a: np.ndarray, b: np.ndarray, space: Workspace) -> tuple[np.ndarray, Backward]:
@@ -143,84 +172,6 @@ class Product(_Pair):
         return " * ".join(f"({k!r})" if isinstance(k, Sum) else repr(k) for k in (self.k1, self.k2))
 
 
-@dataclass(eq=False, repr=False)
-class Projected(Kernel):
-    """kernel(P x, P x') for a learned P of `rank` rows (Snelson and Ghahramani 2006).
-
-    P starts along the directions in which the target's slope and curvature are greatest.
-    """
-
-    kernel: Kernel
-    rank: int
-    projection: Any = None
-
-    learned: ClassVar[tuple[str, ...]] = ("projection",)
-
-    @property
-    def shift_invariant(self) -> bool:
-        return self.kernel.shift_invariant
-
-    def start(self, hint: Hint) -> Values:
-        shape = self.rank, len(hint.spread)
-        if not isinstance(self.rank, int | np.integer) or not 1 <= self.rank <= shape[1]:
-            raise ValueError(f"rank must be from 1 to {shape[1]}, the inputs' count: {self.rank!r}")
-        if self.projection is None:
-            projection = _directions(hint)[: self.rank] / hint.scale
-        else:
-            projection = np.array(self.projection, dtype=float)
-        if projection.shape != shape or not np.isfinite(projection).all():
-            raise ValueError(f"projection must be a finite array of shape {shape}")
-        return {"projection": projection, "kernel": self.kernel.resolve(_through(projection, hint))}
-
-    def hint_for_parts(self, hint: Hint) -> Hint:
-        return _through(self.projection, hint)
-
-    def own_steps(self, hint: Hint) -> dict[str, Step]:
-        spread = self.hint_for_parts(hint).spread
-        size = np.outer(np.where(spread > 0, spread, 1), 1 / hint.scale)
-        return {"projection": Step(size, logarithmic=False)}
-
-    def matrix(self, a: np.ndarray, b: np.ndarray, space: Workspace) -> tuple[np.ndarray, Backward]:
-        p = self.projection
-        value, inner = self.kernel.cross(a @ p.T, b @ p.T, space)
-
-        def backward(weights: np.ndarray) -> Gradients:
-            found, du, dv = inner(weights)
-            found = prefixed("kernel", found) | {"projection": du.T @ a + dv.T @ b}
-            return Gradients(found, du @ p, dv @ p)
-
-        return value, backward
-
-    def diagonal(self, x: np.ndarray) -> tuple[np.ndarray, DiagonalBackward]:
-        u = x @ self.projection.T
-        value, inner = self.kernel.variances(u)
-
-        def backward(weights: np.ndarray) -> Values:
-            found = prefixed("kernel", inner(weights))
-            if not self.kernel.shift_invariant:  # then k(u, u) moves with u
-                found["projection"] = _diagonal_slopes(self.kernel, u, weights).T @ x
-            return found
-
-        return value, backward
-
-    def derivative(
-        self, a: np.ndarray, b: np.ndarray, direction: np.ndarray, space: Workspace
-    ) -> Derivative:
-        p = self.projection
-        return self.kernel.cross_derivative(a @ p.T, b @ p.T, p @ direction, space)
-
-    def features(self, a: np.ndarray, count: int, rng: np.random.Generator) -> Features:
-        return partial(
-            chain, self._project, self.kernel.cross_features(self._project(a), count, rng)
-        )
-
-    def _project(self, x: np.ndarray) -> np.ndarray:
-        return x @ self.projection.T
-
-    def inverse_lengths(self, width: int) -> np.ndarray:
-        return np.linalg.norm(self.kernel.sensitivity(self.rank)[:, None] * self.projection, axis=0)
-
-
 def _paired(join: Any, first: Features, second: Features, factor: Any, x: np.ndarray) -> np.ndarray:
     return join(first(x), factor * second(x))
 
@@ -234,30 +185,5 @@ def _joined(first: Gradients, second: Gradients) -> Gradients:
     return Gradients(found, first.a + second.a, first.b + second.b)
 
 
-def _level(kernel: Kernel, hint: Hint) -> float:
+def _mean_variance(kernel: Kernel, hint: Hint) -> float:
     return float(kernel.variances(hint.x)[0].mean()) or 1.0
-
-
-def _through(projection: np.ndarray, hint: Hint) -> Hint:
-    stretch = np.median(hint.stretch) * np.sqrt(len(projection) / len(hint.stretch))
-    inner = Hint.of(hint.x @ projection.T, hint.y, hint.variance)
-    return replace(inner, stretch=inner.stretch * stretch)
-
-
-def _directions(hint: Hint) -> np.ndarray:
-    """Orthonormal rows, best first, from the target's first and second moments with the inputs."""
-    x = (hint.x - hint.x.mean(axis=0)) / hint.scale
-    slope = np.linalg.lstsq(x, hint.y - hint.y.mean(), rcond=1e-3)[0]
-    curvature = (x.T * (hint.y - hint.y.mean() - x @ slope)) @ x / len(x)
-    rows = np.linalg.eigh(np.outer(slope, slope) + curvature @ curvature)[1].T[::-1]
-    return rows * np.sign(rows[np.arange(len(rows)), np.abs(rows).argmax(axis=1)])[:, None]
-
-
-def _diagonal_slopes(kernel: Kernel, u: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The gradient of sum(weights * k(u, u)) by u, from small blocks along the diagonal."""
-    slopes = np.empty_like(u)
-    for start in range(0, len(u), 128):
-        rows = slice(start, start + 128)
-        found = kernel.cross(u[rows], u[rows], Workspace())[1](np.diag(weights[rows]))
-        slopes[rows] = found.a + found.b
-    return slopes

@@ -1,5 +1,7 @@
 """What a kernel is told about the data, to find the start values that the user left out."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -22,8 +24,11 @@ class Hint:
     is_time: tuple[bool, ...] = ()
     #: The user's column behind each input, where text makes several inputs of one.
     owners: tuple[int, ...] = ()
-    #: For values that dsgp found: positions count inputs, and times may be bare seconds.
+    #: Whether the kernel has been resolved before: its positions then count inputs, not the user's
+    #: columns, and its lengths of time may be bare seconds.
     raw: bool = False
+    #: A label for each input, or none. Inputs with one label share a lengthscale.
+    ties: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, x: np.ndarray, y: np.ndarray | None = None, variance: float = 1.0) -> Self:
@@ -46,24 +51,32 @@ class Hint:
             names=tuple(self.names[i] for i in index if self.names),
             is_time=tuple(self.is_time[i] for i in index if self.is_time),
             owners=tuple(self.owners[i] for i in index if self.owners),
+            ties=tuple(self.ties[i] for i in index if self.ties),
         )
 
     @property
     def groups(self) -> list[list[int]]:
         """The inputs of each of the user's columns."""
         owners = self.owners if self.owners and not self.raw else range(len(self.spread))
-        return [[i for i, o in enumerate(owners) if o == owner] for owner in dict.fromkeys(owners)]
+        found: dict[int, list[int]] = {}
+        for i, owner in enumerate(owners):
+            found.setdefault(owner, []).append(i)
+        return list(found.values())
+
+    @property
+    def tied_inputs(self) -> set[int]:
+        """The inputs that share their lengthscale with another."""
+        counts = Counter(self.ties)
+        return {i for i, label in enumerate(self.ties) if counts[label] > 1}
 
     def positions(self, columns: Any) -> tuple[int, ...]:
         """The inputs that `columns=` names. A text column stands for all its indicators."""
         found: list[int] = []
-        groups = self.groups
+        groups, by_name = self.groups, self._inputs_by_name()
         width = len(groups)
         for column in [columns] if np.isscalar(columns) else columns:
             if isinstance(column, str):
-                matches = [i for i, name in enumerate(self.names) if name == column] or [
-                    i for i, name in enumerate(self.names) if name.startswith(f"{column}=")
-                ]
+                matches = by_name.get(column, [])
             elif isinstance(column, int | np.integer) and not isinstance(column, bool):
                 matches = groups[column] if -width <= column < width else []
             else:
@@ -75,6 +88,16 @@ class Hint:
         if not found or len(set(found)) < len(found):
             raise ValueError(f"columns={columns!r} must name at least one input, and each once")
         return tuple(found)
+
+    def _inputs_by_name(self) -> dict[str, list[int]]:
+        """The inputs of each name, and the indicators "column=level" of each text column."""
+        whole: dict[str, list[int]] = {}
+        indicators: dict[str, list[int]] = {}
+        for i, name in enumerate(self.names):
+            whole.setdefault(name, []).append(i)
+            for sign in re.finditer("=", name):
+                indicators.setdefault(name[: sign.start()], []).append(i)
+        return indicators | whole
 
     def lengths(self, name: str, given: Any) -> np.ndarray:
         """One length per input, from one value or one for each column; times in seconds."""
@@ -102,6 +125,20 @@ class Hint:
                     "give a number for it, or choose the time column with columns="
                 )
         return positive(name, [seconds(v) if is_duration(v) else v for v in values])
+
+
+def start_variance(given: Any, hint: Hint) -> float:
+    if np.ndim(given):
+        raise ValueError(f"variance must be one number, not {given!r}")
+    return hint.variance if given is None else positive("variance", given)
+
+
+def finite(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """A float copy of the value, which must be finite and of this shape."""
+    array = np.array(value, dtype=float)
+    if array.shape != shape or not np.isfinite(array).all():
+        raise ValueError(f"{name} must be a finite array of shape {shape}")
+    return array
 
 
 def positive(name: str, value: Any) -> Any:

@@ -16,8 +16,7 @@ from dsgp.kernels.base import (
     Kernel,
     Values,
 )
-from dsgp.kernels.hint import Hint, positive
-from dsgp.kernels.stationary import start_variance
+from dsgp.kernels.hint import Hint, positive, start_variance
 
 
 @dataclass(eq=False, repr=False)
@@ -123,10 +122,19 @@ class Linear(Kernel):
     def derivative(
         self, a: np.ndarray, b: np.ndarray, direction: np.ndarray, space: Workspace
     ) -> Derivative:
-        pull = self.variance * direction
-        slope = np.outer((a - self.origin) @ pull, np.ones(len(b)))
         value, variance = self.matrix(a, b, space)[0], self.diagonal(b)[0]
-        return Derivative(value, slope, variance, (b - self.origin) @ pull, direction @ pull)
+        scaled = self.variance * direction
+        if direction.ndim == 1:
+            slope = np.outer((a - self.origin) @ scaled, np.ones(len(b)))
+            rise, curvature = (b - self.origin) @ scaled, direction @ scaled
+        else:
+            slope = (a - self.origin) @ scaled.T
+            rise, curvature = (np.sum(v * scaled, axis=1) for v in (b - self.origin, direction))
+        return Derivative(value, slope, variance, rise, curvature)
+
+    def coordinates(self, x: np.ndarray) -> np.ndarray:
+        """Distance here is the prior standard deviation of f(x) - f(x')."""
+        return (x - self.origin) * np.sqrt(self.variance)
 
     def features(self, a: np.ndarray, count: int, rng: np.random.Generator) -> Features:
         slopes = rng.choice([-1, 1], (count, a.shape[1])) * np.sqrt(self.variance / count)

@@ -1,8 +1,8 @@
-"""What kernels share that are a function of r, the distance between inputs in lengthscales."""
+"""Kernels that are a function of r, the distance between inputs in lengthscales."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,31 +11,31 @@ from scipy import special
 
 from dsgp.blas import Workspace
 from dsgp.kernels.base import (
-    Against,
     Backward,
     Derivative,
     DiagonalBackward,
     Features,
     Gradients,
-    Kernel,
-    Values,
+    RowEvaluator,
+    drop_outdated,
 )
-from dsgp.kernels.distances import Anchors, Distances, PointDistances
-from dsgp.kernels.hint import Hint, positive
+from dsgp.kernels.distances import Distances, PointDistances, ScaledPoints
+from dsgp.kernels.lengthscales import Lengthscaled
+from dsgp.kernels.parameters import Values
 
 
 class Profile(NamedTuple):
     """A kernel's matrix, and its derivative by r^2, which is factor * slope."""
 
-    value: np.ndarray
-    slope: np.ndarray
+    value: np.ndarray  # (m, n)
+    slope: np.ndarray  # (m, n)
     factor: float = 1.0
     #: From weights to the gradients of any parameters besides lengthscale and variance.
     others: Callable[[np.ndarray], Values] | None = None
 
 
 @dataclass(eq=False, repr=False)
-class Stationary(Kernel):
+class Stationary(Lengthscaled):
     """A kernel of r alone. A subclass defines `profile`.
 
     Parameters
@@ -47,13 +47,12 @@ class Stationary(Kernel):
         Learn a lengthscale for each input. If false, the inputs share one.
     """
 
-    lengthscale: Any = None
-    variance: Any = None
-    ard: bool = field(default=True, kw_only=True)
-
-    learned: ClassVar[tuple[str, ...]] = ("lengthscale", "variance")
     #: The nu of the Matern kernel with this spectrum, if there is one.
     smoothness: ClassVar[float] = math.nan
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        drop_outdated(cls, Stationary, "profile", ("smoothness", "frequencies"))
 
     def profile(self, distances: Distances, space: Workspace) -> Profile:
         raise NotImplementedError
@@ -62,51 +61,37 @@ class Stationary(Kernel):
     def shift_invariant(self) -> bool:
         return True
 
-    def start(self, hint: Hint) -> Values:
-        if self.lengthscale is None:
-            lengths = self.guess(hint)
-            varying = lengths[hint.spread > 0] if hint.spread.any() else lengths
-            shared = float(np.sqrt(np.mean(varying**2)))
-        else:
-            lengths = hint.lengths("lengthscale", self.lengthscale)
-            shared = float(lengths[0])
-            if not self.ard and (lengths != shared).any():
-                raise ValueError("ard=False ties the lengthscales: give one value for all inputs")
-        return {
-            "lengthscale": lengths if self.ard else shared,
-            "variance": start_variance(self.variance, hint),
-        }
-
-    def guess(self, hint: Hint) -> np.ndarray:
-        return hint.stretch * hint.scale
-
     @property
     def one_sided(self) -> bool:
         return True
 
     def matrix(self, a: np.ndarray, b: np.ndarray, space: Workspace) -> tuple[np.ndarray, Backward]:
-        distances = Distances(self._anchors(a, space), b, space)
+        distances = Distances(self._scaled(a, space), b, space)
         value, slope, factor, others = self.profile(distances, space)
 
         def backward(weights: np.ndarray) -> Gradients:
             found = others(weights) if others else {}
             level = None if slope is value else float(np.vdot(weights, value))
             weights *= slope
-            pulls = distances.backward(weights, factor)
-            found["variance"] = (pulls.total if level is None else level) / self.variance
-            by_length = pulls.log_lengths / self.lengthscale
-            found["lengthscale"] = shaped_like(self.lengthscale, by_length)
-            return Gradients(found, pulls.a, pulls.b)
+            by = distances.backward(weights, factor)
+            found["variance"] = (by.total if level is None else level) / self.variance
+            by_length = by.log_lengths / self.input_lengthscales
+            found["lengthscale"] = self.lengthscale_gradient(by_length)
+            return Gradients(found, by.a, by.b)
 
         return value, backward
 
-    def _anchors(self, a: np.ndarray, space: Workspace) -> Anchors:
-        return space.once((self, "anchors"), partial(Anchors, a, self.lengthscale))
+    def _scaled(self, a: np.ndarray, space: Workspace) -> ScaledPoints:
+        """a in lengthscales, from the workspace's memo if it holds these very points."""
+        lengths = self.input_lengthscales
+        make = partial(ScaledPoints, a, lengths)
+        found = space.once((ScaledPoints, a.shape[1], np.asarray(lengths).tobytes()), make)
+        return found if np.array_equal(found.a, a) else make()
 
-    def against(self, a: np.ndarray, space: Workspace) -> Against:
-        radial = _Radial(self, a, space)
-        precise = radial.anchors.precision(space.dtype, space.tolerance) is not None
-        return radial if precise else Against(self, a, space)
+    def against(self, a: np.ndarray, space: Workspace) -> RowEvaluator:
+        quick = _StationaryRowEvaluator(self, a, space)
+        precise = quick.points.precision(space.dtype, space.tolerance) is not None
+        return quick if precise else RowEvaluator(self, a, space)
 
     def diagonal(self, x: np.ndarray) -> tuple[np.ndarray, DiagonalBackward]:
         return np.full(len(x), self.variance), lambda weights: {"variance": weights.sum()}
@@ -119,17 +104,17 @@ class Stationary(Kernel):
                 f"{type(self).__name__}'s functions have no derivative, so its std is infinite: "
                 "use Matern32 or a smoother kernel"
             )
-        anchors = self._anchors(a, space)
-        u, v = anchors.u, anchors.scaled(b)
-        value, slope, factor, _ = self.profile(Distances(anchors, b, space), space)
-        moves = np.broadcast_to(direction * anchors.scale, v.shape)
+        points = self._scaled(a, space)
+        u, v = points.u, points.scaled(b)
+        value, slope, factor, _ = self.profile(Distances(points, b, space), space)
+        moves = np.broadcast_to(direction * points.scale, v.shape)
         by_b = slope * (2 * factor * (np.sum(v * moves, axis=1) - u @ moves.T))
-        at_zero = self.profile(Distances(Anchors(a[:1], 1.0), a[:1], Workspace()), Workspace())
+        at_zero = self.profile(Distances(ScaledPoints(a[:1], 1.0), a[:1], Workspace()), Workspace())
         curvature = -2 * at_zero.factor * at_zero.slope[0, 0] * np.sum(moves**2, axis=1)
         return Derivative(value, by_b, self.variance, 0.0, curvature)
 
     def frequencies(self, tails: np.ndarray, width: int, rng: np.random.Generator) -> np.ndarray:
-        """The lengths that these shares of the spectrum exceed, in `width` dimensions."""
+        """The norms of frequency, in `width` dimensions, that have these tail probabilities."""
         nu = self.smoothness
         if math.isnan(nu):
             raise TypeError(
@@ -154,14 +139,11 @@ class Stationary(Kernel):
         self, centre: np.ndarray, waves: np.ndarray, phases: Any, heights: Any, x: np.ndarray
     ) -> np.ndarray:
         """heights * cos(waves @ u + phases), through tan, which NumPy vectorises in float64."""
-        t = waves @ ((x - centre) / (2 * self.lengthscale)).T
+        t = waves @ ((x - centre) / (2 * self.input_lengthscales)).T
         t += phases / 2
         np.square(np.tan(t, out=t), out=t)
         t += 1
         return np.subtract(np.divide(2 * heights, t, out=t), heights, out=t)
-
-    def inverse_lengths(self, width: int) -> np.ndarray:
-        return np.ones(width) / self.lengthscale
 
     def _decay(self, t: np.ndarray, space: Workspace) -> np.ndarray:
         """variance * exp(-t)."""
@@ -169,25 +151,14 @@ class Stationary(Kernel):
         return np.exp(result, out=result)
 
 
-class _Radial(Against):
+class _StationaryRowEvaluator(RowEvaluator):
     kernel: Stationary
 
     def __init__(self, kernel: Stationary, a: np.ndarray, space: Workspace) -> None:
         super().__init__(kernel, a, space)
-        self.anchors = Anchors(kernel.own(a), kernel.lengthscale)
+        self.points = ScaledPoints(kernel.own(a), kernel.input_lengthscales)
 
     def at(self, x: np.ndarray) -> tuple[np.ndarray, float]:
         kernel, space = self.kernel, self.space
-        distances = PointDistances(self.anchors, kernel.own(x), space)
+        distances = PointDistances(self.points, kernel.own(x), space)
         return kernel.profile(distances, space).value.ravel(), kernel.variance
-
-
-def start_variance(given: Any, hint: Hint) -> float:
-    if np.ndim(given):
-        raise ValueError(f"variance must be one number, not {given!r}")
-    return hint.variance if given is None else positive("variance", given)
-
-
-def shaped_like(parameter: Any, per_input: np.ndarray) -> Any:
-    """A gradient for each input, summed if the inputs share the parameter."""
-    return per_input if isinstance(parameter, np.ndarray) else per_input.sum()

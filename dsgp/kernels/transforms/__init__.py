@@ -1,0 +1,1 @@
+"""Kernels that are another kernel of a learned map of the inputs."""
