@@ -2,48 +2,71 @@
 
 import json
 import os
-import uuid
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from dsgp import disk
+from dsgp import disk, display
 from dsgp._version import __version__
+from dsgp.data.storage.location import Location
+from dsgp.data.storage.staging import drafting
 
 T = TypeVar("T")
 _RECORD = "dsgp.json"
+#: What reading a damaged zip raises, and what building from a record of the wrong shape does.
+_DAMAGE = zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, ValueError
+_WRONG_SHAPE = LookupError, TypeError, AttributeError, ArithmeticError, AssertionError
 
 
-def write(path: Path, kind: str, version: int, record: dict[str, Any]) -> None:
-    """Replace `path` in one step, so that a crash leaves the old file or the new one."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    try:
-        with disk.writing(f"the {kind} {path}"), draft.open("wb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
+def local_path(path: str | os.PathLike[str], kind: str) -> Path:
+    """The absolute path that a path or a `file://` URL stands for, with links followed."""
+    url = os.fspath(path)
+    if "://" in url and not url.startswith("file://"):
+        raise ValueError(
+            f"a {kind} must be at a local path, not a URL: copy it from or to "
+            f"{display.printable(display.public_url(url))}"
+        )
+    return Path(Location.of(url).url)
 
-                def stored(value: Any) -> Any:
-                    if isinstance(value, np.generic):
-                        return value.item()
-                    if not isinstance(value, np.ndarray):
-                        raise TypeError(f"cannot store a {type(value).__name__} in a {kind}")
-                    name = f"{len(archive.filelist)}.npy"
-                    with archive.open(name, "w", force_zip64=True) as member:
-                        np.save(member, value, allow_pickle=False)
-                    return {"$array": name}
 
-                header = {"format": kind, "version": version, "written_by": __version__}
-                archive.writestr(
-                    zipfile.ZipInfo(_RECORD), json.dumps(header | record, default=stored)
-                )
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+def write(
+    path: Path,
+    kind: str,
+    version: int,
+    record: dict[str, Any],
+    add_members: Callable[[zipfile.ZipFile], None] | None = None,
+    *,
+    overwrite: bool = True,
+    inputs: Iterable[Location] = (),
+) -> None:
+    """Replace `path` in one step, so that a crash leaves the old file or the new one.
+
+    `add_members` may stream further members into the open zip. It may read the old file meanwhile.
+    """
+    with (
+        disk.writing(f"the {kind} {path}"),
+        drafting(Location.of(path), overwrite, inputs, folder=False) as draft,
+        zipfile.ZipFile(draft.url, "w") as archive,
+    ):
+
+        def stored(value: Any) -> Any:
+            if isinstance(value, np.generic):
+                return value.item()
+            if not isinstance(value, np.ndarray):
+                raise TypeError(f"cannot store a {type(value).__name__} in a {kind}")
+            name = f"{len(archive.filelist)}.npy"
+            with archive.open(name, "w", force_zip64=True) as member:
+                np.save(member, value, allow_pickle=False)
+            return {"$array": name}
+
+        header = {"format": kind, "version": version, "written_by": __version__}
+        archive.writestr(zipfile.ZipInfo(_RECORD), json.dumps(header | record, default=stored))
+        if add_members:
+            add_members(archive)
 
 
 def read(path: Path, kind: str, version: int, build: Callable[[dict[str, Any]], T]) -> T:
@@ -60,28 +83,24 @@ def read(path: Path, kind: str, version: int, build: Callable[[dict[str, Any]], 
                     return np.lib.format.read_array(member, allow_pickle=False)
 
             record = json.loads(archive.read(_RECORD), object_hook=loaded)
-        if record["format"] == kind and record["version"] <= version:
+        if record["format"] != kind:
+            problem = f"is a {record['format']}, not a {kind}"
+        elif record["version"] > version:
+            problem = (
+                f"is in a newer format (version {record['version']}, from dsgp "
+                f"{record['written_by']}) than dsgp {__version__} reads (version {version}): "
+                "upgrade dsgp"
+            )
+        else:
             return build(record)
     except PermissionError:
         raise
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        OSError,
-        EOFError,
-        KeyError,
-        ValueError,
-        RuntimeError,
-    ) as error:
+    except (*_DAMAGE, *_WRONG_SHAPE) as error:
         raise ValueError(
-            f"{path} is damaged, cut short or not a {kind} ({error}): copy or make it again"
+            f"{path} is damaged, cut short or not a {kind} ({display.printable(str(error))}): "
+            "copy or make it again"
         ) from error
-    if record["format"] != kind:
-        raise ValueError(f"{path} is a {record['format']}, not a {kind}")
-    raise ValueError(
-        f"{path} is in a newer format (version {record['version']}, from dsgp "
-        f"{record['written_by']}) than dsgp {__version__} reads (version {version}): upgrade dsgp"
-    )
+    raise ValueError(f"{path} {display.printable(problem)}")
 
 
 def is_archive(path: Path) -> bool:

@@ -13,6 +13,7 @@ import zarr
 from moto.server import ThreadedMotoServer
 
 from dsgp.data import Rows, ZarrOutput, as_source, convert, open_data
+from dsgp.data.storage.location import Location
 from tests.data.helpers import assert_rows, problem, read, rows_of, write_group
 
 X, Y = problem()
@@ -65,10 +66,10 @@ def test_files(s3):
 
 def test_outputs(s3):
     url = "s3://data/out.zarr"
-    convert({"X": X, "y": Y}, url, storage_options=s3)
+    convert({"X": X, "y": Y}, Location.of(url, s3))
     assert_rows(read(open_data(url, storage_options=s3)), X, Y)
     source = as_source(X, target=False)
-    make = functools.partial(ZarrOutput, url, source, ["mean"], token="a", storage_options=s3)
+    make = functools.partial(ZarrOutput, Location.of(url, s3), source, ["mean"], token="a")
     with pytest.raises(FileExistsError):
         make(overwrite=False)
     make(overwrite=True).write(0, 2000, Y[:, None])

@@ -264,9 +264,9 @@ def test_text_is_parsed_once_and_leaves_nothing_behind(monkeypatch):
     assert not list(Path("scratch").iterdir())
 
 
-def test_a_worker_that_cannot_see_the_scratch_file_parses_for_itself(workers):
+def test_a_worker_that_cannot_see_the_scratch_file_parses_for_itself(workers, monkeypatch):
     source = as_source(write(SAVED["day first"]), "price", target=True)
-    source.fields[0].file.path.unlink()
+    monkeypatch.setattr("dsgp.data.storage.spill.Path", lambda path: Path("on another host"))
     rows = Rows.join(workers.submit(list, source.parts([(9, 200)])[1][0]).result())
     assert_rows(rows, X[9:200], Y[9:200])
 

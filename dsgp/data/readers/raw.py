@@ -1,9 +1,6 @@
 """Arrays that lie uncompressed in a file: `.npy`, and the scratch copies of `.npz` and CSV."""
 
 import io
-import tempfile
-import threading
-import weakref
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -13,49 +10,39 @@ from typing import IO, Any
 
 import numpy as np
 
+from dsgp import forking
 from dsgp.data.readers.arrays import Arrays
 from dsgp.data.readers.fields import BATCH_VALUES, Field, Options, as_numbers
 from dsgp.data.storage import cache
-from dsgp.data.storage.location import Location
+from dsgp.data.storage.location import Fingerprint, Location
+from dsgp.data.storage.spill import Block
 
 #: A memory map of this size is data on disk. A smaller one is an array like any other.
 MAPPED_BYTES = 2**28
 
 
 class Scratch:
-    """A temporary file that holds what `pieces` yields, so that it is decoded only once.
+    """The bytes that `pieces` yields, spilled to disk so that they are decoded only once.
 
-    It lasts as long as this object. A process that cannot see it makes a copy of its own, by
+    They last as long as this object. A process that cannot see them makes a copy of its own, by
     calling `again`.
     """
 
     def __init__(self, pieces: Iterable[Any], again: Callable[[], Iterable[Any]]) -> None:
-        self.again, self.size = again, 0
-        with tempfile.NamedTemporaryFile(prefix="dsgp-", delete=False, buffering=0) as file:
-            self.path = Path(file.name)
-            weakref.finalize(self, self.path.unlink, missing_ok=True)
-            for piece in pieces:
-                try:
-                    view = memoryview(piece).cast("B") if len(piece) else b""
-                    while view:
-                        view = view[file.write(view) :]
-                except OSError as error:
-                    raise cache.no_room(error) from None
-            self.size = file.tell()
+        self._block, self._again, self._token = Block(_as_bytes(pieces)), again, cache.new_token()
 
     def read(self, offset: int, size: int) -> np.ndarray:
         try:
-            return np.fromfile(self.path, np.uint8, size, offset=offset)
-        except FileNotFoundError:
-            return cache.block(self.path, self._bytes)[offset : offset + size].ravel()
-
-    def _bytes(self) -> Iterator[np.ndarray]:
-        size = 0
-        for piece in self.again():
-            yield np.frombuffer(piece, np.uint8)[:, None]
-            size += memoryview(piece).nbytes
-        if size < self.size:
+            return self._block[offset : offset + size].ravel()
+        except OSError:
+            own = cache.block(self._token, lambda: _as_bytes(self._again()))
+        if own.nbytes < self._block.nbytes:
             raise ValueError("the data has been changed since it was opened")
+        return own[offset : offset + size].ravel()
+
+
+def _as_bytes(pieces: Iterable[Any]) -> Iterator[np.ndarray]:
+    return (np.frombuffer(piece, np.uint8)[:, None] for piece in pieces)
 
 
 class _Bytes:
@@ -118,7 +105,10 @@ def open_npy(location: Location) -> Field:
         return RawField(_Bytes(location), label, "", _header(file, label), file.tell())
 
 
-def _member(location: Location, name: str, size: int = 8 * BATCH_VALUES) -> Iterator[bytes]:
+def _member(
+    location: Location, fingerprint: Fingerprint, name: str, size: int = 8 * BATCH_VALUES
+) -> Iterator[bytes]:
+    location.check_unchanged(fingerprint)
     try:
         with location.reopen() as file, zipfile.ZipFile(file).open(f"{name}.npy") as member:
             yield from iter(partial(member.read, size), b"")
@@ -129,10 +119,10 @@ def _member(location: Location, name: str, size: int = 8 * BATCH_VALUES) -> Iter
 class _NpzField(RawField):
     """An array of an archive, unpacked only if it is used."""
 
-    _unpacking = threading.Lock()
+    _unpacking = forking.Lock()
 
-    def __init__(self, location: Location, name: str) -> None:
-        self._location, self._pieces = location, partial(_member, location, name)
+    def __init__(self, location: Location, fingerprint: Fingerprint, name: str) -> None:
+        self._location, self._pieces = location, partial(_member, location, fingerprint, name)
         label = f"array {name!r} of {location}"
         start = io.BytesIO(location.attempt(lambda: next(self._pieces(2**16), b"")))
         super().__init__(None, label, name, _header(start, label), start.tell())
@@ -150,7 +140,9 @@ class _NpzField(RawField):
 
 def open_npz(location: Location, members: list[str], options: Options) -> Arrays:
     names = [name.removesuffix(".npy") for name in members]
-    return Arrays(str(location), names, partial(_NpzField, location), options)
+    return Arrays(
+        str(location), names, partial(_NpzField, location, location.fingerprint()), options
+    )
 
 
 def open_mapped(array: np.memmap, label: str) -> Field | None:

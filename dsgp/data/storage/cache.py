@@ -1,8 +1,6 @@
 """What a process keeps between tasks: open handles, and rows that are slow to decode or fetch.
 
 Every key starts with a token made when the data was opened, so no later opening sees stale rows.
-Rows are kept in nameless temporary files: the system's page cache makes them about as quick as
-memory, they do not count against a worker's memory limit, and they vanish with the process.
 """
 
 import atexit
@@ -17,13 +15,16 @@ from typing import Any
 
 import numpy as np
 
-from dsgp.data.readers.fields import overlaps
+from dsgp import forking
+from dsgp.data.storage.spill import Block
 
-_FILE_BYTES = 64 * 2**20
-#: The first few megabytes of a file stay in memory, so small data needs no writable disk.
-_SPOOL_BYTES = 4 * 2**20
 #: Only one block of more than this size is decoded at a time.
 LARGE_BYTES = 32 * 2**20
+#: The rows that are kept take at most this many bytes, and this share of the free disk.
+_MOST_BYTES, _DISK_SHARE = 8 * 2**30, 1 / 4
+#: What the smallest block counts as, which bounds their number.
+_LEAST_BYTES = 2**16
+_MOST_HANDLES = 512
 
 
 class Cache:
@@ -33,13 +34,14 @@ class Cache:
         self.limit, self.size, self.used = limit, size, 0
         self._values: OrderedDict[Hashable, Any] = OrderedDict()
         self._making: dict[Hashable, threading.Lock] = {}
-        self._lock = threading.RLock()
+        self._lock = forking.Lock()
+        forking.after_fork(self._making.clear)
 
     def get(self, key: Hashable, make: Callable[[], Any]) -> Any:
         with self._lock:
-            turn = self._making.setdefault(key, threading.Lock())
+            making = self._making.setdefault(key, threading.Lock())
         try:
-            with turn:
+            with making:
                 with self._lock:
                     if key in self._values:
                         self._values.move_to_end(key)
@@ -49,10 +51,11 @@ class Cache:
             with self._lock:
                 self._making.pop(key, None)
 
-    def clear(self) -> None:
+    def clear(self) -> list[Any]:
+        """Forget all values, and return them."""
         with self._lock:
-            self._values.clear()
-            self.used = 0
+            values, self._values, self.used = self._values, OrderedDict(), 0
+        return list(values.values())
 
     def _keep(self, key: Hashable, value: Any) -> Any:
         limit = self.limit()
@@ -65,87 +68,31 @@ class Cache:
         return value
 
 
-class _File:
-    """Holds pieces of many blocks, and is deleted with the last of them."""
-
-    def __init__(self) -> None:
-        self.stream = tempfile.SpooledTemporaryFile(_SPOOL_BYTES)  # noqa: SIM115
-        self.lock, self.size = threading.Lock(), 0
-
-    def append(self, values: np.ndarray) -> int:
-        with self.lock:
-            offset = self.stream.seek(self.size)
-            try:
-                if values.nbytes > _SPOOL_BYTES:
-                    self.stream.rollover()  # or it would be copied in memory first
-                self.size += self.stream.write(values.data)
-            except OSError as error:
-                raise no_room(error) from None
-        return offset
-
-    def fill(self, out: np.ndarray, offset: int) -> None:
-        with self.lock:
-            self.stream.seek(offset)
-            self.stream.readinto(out.data)
-
-    def __del__(self) -> None:
-        self.stream.close()
-
-
-class Block:
-    """Consecutive (rows, columns) arrays, put away and sliced by rows as if they were one."""
-
-    _file = _File()
-
-    def __init__(self, pieces: Iterable[np.ndarray]) -> None:
-        self._edges, self._places, self.nbytes = [0], [], 0
-        for piece in pieces:
-            if Block._file.size > _FILE_BYTES:
-                Block._file = _File()
-            file = Block._file
-            self._places.append((file, file.append(np.ascontiguousarray(piece))))
-            self._edges.append(self._edges[-1] + len(piece))
-            self._width, self._dtype = piece.shape[1], piece.dtype
-            self.nbytes += piece.nbytes
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        start, stop, _ = rows.indices(self._edges[-1])
-        out = np.empty((stop - start, self._width), self._dtype)
-        row = 0
-        for i, first, last in overlaps(self._edges, start, stop):
-            file, offset = self._places[i]
-            file.fill(out[row : row + last - first], offset + first * out[0].nbytes)
-            row += last - first
-        return out
-
-
 def _disk_limit() -> int:
     if "DSGP_CACHE_MB" in os.environ:
         return int(os.environ["DSGP_CACHE_MB"]) * 2**20
-    return min(8 * 2**30, (shutil.disk_usage(tempfile.gettempdir()).free + blocks.used) // 4)
+    free = shutil.disk_usage(tempfile.gettempdir()).free + blocks.used
+    return min(_MOST_BYTES, int(_DISK_SHARE * free))
 
 
-handles = Cache(lambda: 512, lambda handle: 1)
-blocks: Cache = Cache(_disk_limit, lambda block: max(block.nbytes, 2**16))
+handles = Cache(lambda: _MOST_HANDLES, lambda handle: 1)
+blocks: Cache = Cache(_disk_limit, lambda block: max(block.nbytes, _LEAST_BYTES))
 atexit.register(handles.clear)  # HDF5 files cannot be closed once Python has begun to shut down
-_large = threading.RLock()
+_decoding_large = forking.Lock()
+#: The parent's handles in a forked process, which shares their file positions and connections.
+#: It must neither use nor close them.
+_inherited: list[Any] = []
+forking.after_fork(lambda: _inherited.extend(handles.clear()))
 
 
 def block(key: Hashable, pieces: Callable[[], Iterable[np.ndarray]], peak: int = 0) -> Block:
     """The block under `key`, made from `pieces` if need be, which takes `peak` bytes of memory."""
 
     def make() -> Block:
-        with _large if peak > LARGE_BYTES else nullcontext():
+        with _decoding_large if peak > LARGE_BYTES else nullcontext():
             return Block(pieces())
 
     return blocks.get(key, make)
-
-
-def no_room(error: OSError) -> RuntimeError:
-    return RuntimeError(
-        f"cannot keep decoded rows in {tempfile.gettempdir()}: {error.strerror}. Point TMPDIR at "
-        "a disk with room, or make a store that needs no decoding with `dsgp convert`"
-    )
 
 
 def new_token() -> str:

@@ -24,7 +24,6 @@ def convert(
     store: Any,
     *,
     overwrite: bool = False,
-    storage_options: dict[str, Any] | None = None,
     progress: Callable[[float], None] | None = None,
 ) -> FieldSource:
     """Write `data`, or what `open_data` chose of it, as arrays `X`, `y` and `y_variance`.
@@ -33,7 +32,7 @@ def convert(
     """
     import zarr
 
-    target, data = store_target(store, storage_options), Data.of(data)
+    target, data = store_target(store), Data.of(data)
     check_output(target, overwrite)
     opened = open_any(data.source, "X", data.options)
     has_target = data.y is not None or (isinstance(opened, Dataset) and opened.target is not None)

@@ -14,13 +14,13 @@ from dsgp.data.readers.formats import kind_by_name
 from dsgp.data.schema import STORE_VERSION
 from dsgp.data.source import Source
 from dsgp.data.storage.location import Location
-from dsgp.data.storage.staging import check_output, drafting, publish, remove, target_of
+from dsgp.data.storage.staging import check_output, claim, drafting, publish, remove, target_of
 from dsgp.extras import require
 
 
-def store_target(store: Any, storage_options: dict[str, Any] | None) -> Location:
+def store_target(store: Any) -> Location:
     """Where to write a zarr store. Under another format's name, nothing would open it."""
-    target = target_of(store, storage_options)
+    target = target_of(store)
     if kind_by_name(target):
         raise ValueError(f"the output is a zarr store, a folder: end {target} in .zarr")
     return target
@@ -46,7 +46,6 @@ def create_array(
         compressors=[BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"), Crc32cCodec()],
         dimension_names=list(dims),
         config={"write_empty_chunks": True},
-        overwrite=True,
         attributes={"dsgp": {"version": STORE_VERSION, **record}},
     )
 
@@ -102,9 +101,8 @@ class ZarrOutput:
         *,
         token: str,
         overwrite: bool,
-        storage_options: dict[str, Any] | None = None,
     ) -> None:
-        self._target = store_target(store, storage_options)
+        self._target = store_target(store)
         self._draft = draft = self._target.with_ending(".partial")
         self._grid, self._overwrite = source.grid, overwrite
         check_output(self._target, overwrite, source.locations)
@@ -150,7 +148,9 @@ class ZarrOutput:
             self._grid.write_coordinates(store)
         with warnings.catch_warnings(action="ignore"):  # that this is not yet in the standard
             zarr.consolidate_metadata(store)
-        publish(self._draft / "store", self._target)
+        with claim(self._target) as (aside, _):
+            check_output(self._target, self._overwrite)
+            publish(self._draft / "store", self._target, aside)
         remove(self._draft / "progress/token")  # first, so that half a draft is never carried on
         remove(self._draft)
 
@@ -189,7 +189,7 @@ def write_table(
             yield arrow.table(place | dict(zip(names, map(floats, values.T), strict=True)))
             row += len(values)
 
-    with drafting(target, overwrite, source.locations if source else ()) as draft:
+    with drafting(target, overwrite, source.locations if source else (), folder=False) as draft:
         stream = tables()
         writer = module.ParquetWriter if parquet else module.CSVWriter
         with draft.open("wb") as file, writer(file, next(stream).schema) as out:

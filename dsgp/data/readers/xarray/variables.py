@@ -1,7 +1,6 @@
 """xarray's variables as columns: NetCDF files, stores that xarray wrote, and xarray objects."""
 
 import operator
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from math import prod
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray
 
+from dsgp import forking
 from dsgp.data.boxes import boxes
 from dsgp.data.readers.arrays import with_text_parsed
 from dsgp.data.readers.fields import (
@@ -35,7 +35,7 @@ NETCDF_FILL = 9.969209968386869e36
 SMALL = 2**17
 #: The most values that are decoded at once for the sake of reading whole chunks.
 LARGEST_BLOCK = 2**24
-_NETCDF = threading.RLock()
+_NETCDF = forking.Lock()
 #: How the pieces of one grid are put together.
 _JOINING: Any = {
     "join": "exact",
