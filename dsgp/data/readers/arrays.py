@@ -188,17 +188,8 @@ class Stacked(Field):
         return self.pieces[i].where(first, column)
 
 
-def stack(label: str, parts: Sequence[Any], options: Options) -> Dataset | Field:
-    """Several arrays, or several sets of arrays, as one."""
-    if all(isinstance(part, Field) for part in parts):
-        return Stacked(parts)
-    if not any(isinstance(part, Field | Arrays) for part in parts):
-        from dsgp.data.readers.xarray.variables import join_stores
-
-        return join_stores(parts, label, options)
-    if not all(isinstance(part, Arrays) for part in parts):
-        raise ValueError(f"{label} holds data of different kinds, which cannot be read as one")
-
+def stack(label: str, parts: Sequence[Arrays], options: Options) -> Arrays:
+    """Several sets of arrays as one, each array below its namesake."""
     seen: dict[str, list[int]] = {}
 
     def field(name: str) -> Field:

@@ -15,6 +15,8 @@ from dsgp.data.storage.location import Location
 
 #: How many values are decoded at a time, where the format leaves the choice.
 BATCH_VALUES = 2**20
+#: What an index with no name is called once pandas or Dask has saved it.
+_UNNAMED_INDEX = re.compile(r"|Unnamed: \d+|__\w+__")
 
 
 @dataclass(frozen=True)
@@ -193,10 +195,14 @@ class Dataset(ABC):
 
 
 class Table(Dataset):
-    """Columns of equal length. One with no name, as pandas saves an index, is not an input."""
+    """Columns of equal length."""
+
+    #: The names of a pandas index's levels, which are inputs only if they are asked for.
+    index: Sequence[str] = ()
 
     def inputs(self) -> list[str]:
-        return [n for n in super().inputs() if not re.fullmatch(r"|Unnamed: \d+|__\w+__", n)]
+        names = (name for name in super().inputs() if name not in self.index)
+        return [name for name in names if not _UNNAMED_INDEX.fullmatch(name)]
 
     def respell(self, wanted: Sequence[str]) -> None:
         # Letter case tells short names apart: t and T are time and temperature.

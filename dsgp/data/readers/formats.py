@@ -1,40 +1,23 @@
 """Which reader opens what. Each library is imported only when its kind of data turns up."""
 
 import os
-import re
-import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 
-from dsgp.data.readers.arrays import Arrays, array_field, stack, unmasked
+from dsgp.data.readers.arrays import Arrays, Stacked, array_field, stack, unmasked
 from dsgp.data.readers.fields import Dataset, Field, MemoryField, Options
-from dsgp.data.readers.frames import DaskFrame, Frame
+from dsgp.data.readers.file_kinds import members
+from dsgp.data.readers.frames import ArrowFrame, DaskFrame, Frame
+from dsgp.data.readers.listing import data_files, partition_folders
 from dsgp.data.readers.raw import open_mapped, open_npy, open_npz
 from dsgp.data.readers.zarr.lost_chunks import guarded, locations_behind
-from dsgp.data.storage.location import ZARR_MARKS, Location, zip_members
+from dsgp.data.storage.location import ZARR_MARKS, Location
 from dsgp.extras import require
-
-ENDINGS = {
-    "csv": r"(csv|tsv|tab|txt|dat)(\.(gz|bz2|xz|zst|lz4))?",
-    "parquet": "parquet|parq|pq",
-    "netcdf": "nc|nc4|cdf|netcdf",
-    "npy": "npy",
-    "zip": "zip|npz",
-}
-#: How a file starts, for one whose name does not tell.
-SIGNATURES = {b"PAR1": "parquet", b"\x89HDF": "netcdf", b"CDF": "netcdf", b"\x93NUM": "npy"}
-#: The module and name of what opens a list of files, and the library and extra that it needs.
-READERS = {
-    "csv": ("readers.csv.table", "CsvTable", "pyarrow", "tables"),
-    "parquet": ("readers.parquet", "ParquetTable", "pyarrow", "tables"),
-    "netcdf": ("readers.xarray.variables", "open_netcdf", "xarray", "grids"),
-}
 
 
 def open_any(source: Any, role: str, options: Options, as_array: bool = False) -> Dataset | Field:
@@ -46,7 +29,7 @@ def open_any(source: Any, role: str, options: Options, as_array: bool = False) -
         return open_any(joined, role, options)
     libraries = _libraries(source)
     if is_path(source) or (several and all(map(is_path, source)) and role == "X"):
-        return _open_paths(source if several else [source], options)
+        return _open_paths(source, options)
     if isinstance(source, np.memmap) and (mapped := open_mapped(source, role)):
         return mapped
     if "zarr" in libraries:
@@ -72,8 +55,12 @@ def open_any(source: Any, role: str, options: Options, as_array: bool = False) -
             source = source.to_frame()
         if hasattr(source, "columns"):
             return (DaskFrame if "dask" in libraries else Frame)(source, role, options)
+    elif "polars" in libraries and hasattr(source, "collect"):
+        return open_any(source.collect(), role, options)
+    elif "polars" in libraries and hasattr(source, "to_frame"):
+        return open_any(source.to_frame(), role, options)
     elif hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns"):
-        return Frame(require("pyarrow", "tables").table(source), role, options)
+        return ArrowFrame(require("pyarrow", "tables").table(source), role, options)
     elif isinstance(source, Mapping) and not hasattr(source, "tocsr"):
         return _open_named(source, list(source), role, options)
     elif isinstance(source, np.ndarray) and source.dtype.names:
@@ -109,8 +96,13 @@ def _joined(parts: Sequence[Any], role: str) -> Any:
     for i, part in enumerate(parts):
         if set(part.columns) != set(parts[0].columns):
             raise ValueError(f"{role}[{i}] does not have the same columns as {role}[0]")
-    lazy = any("dask" in _libraries(part) for part in parts)
-    return import_module("dask.dataframe" if lazy else "pandas").concat(list(parts))
+    if any("dask" in _libraries(part) for part in parts):
+        import dask.dataframe
+
+        return dask.dataframe.concat(list(parts))
+    import pandas
+
+    return pandas.concat([part for part in parts if len(part)] or parts[:1])
 
 
 def _open_named(source: Any, names: Sequence[str], role: str, options: Options) -> Arrays:
@@ -136,9 +128,10 @@ def _open_zarr(source: Any, options: Options, path: str = "") -> Dataset | Field
     return open_zarr(source, options, path)
 
 
-def _open_paths(paths: Sequence[Any], options: Options) -> Dataset | Field:
-    given = [Location.of(path, options.storage) for path in paths]
-    found = [item for place in given for item in place.attempt(partial(_expand, place))]
+def _open_paths(paths: Any, options: Options) -> Dataset | Field:
+    """A path, folder or pattern, or a list of them."""
+    given = [Location.of(path, options.storage) for path in ([paths] if is_path(paths) else paths)]
+    found = [item for place in given for item in place.attempt(partial(data_files, place))]
     kinds, locations = {kind for kind, _ in found}, [location for _, location in found]
     label = str(given[0]) + (f" and {len(given) - 1} more" if given[1:] else "")
     if not found:
@@ -149,81 +142,51 @@ def _open_paths(paths: Sequence[Any], options: Options) -> Dataset | Field:
             "pick one with a pattern such as *.csv"
         )
     opened: Dataset | Field
-    if (kind := kinds.pop()) in READERS:
-        module, name, library, extra = READERS[kind]
-        require(library, extra)
-        opened = getattr(import_module(f"dsgp.data.{module}"), name)(locations, label, options)
-    else:
-        parts = [place.attempt(partial(_open_arrays, kind, place, options)) for place in locations]
-        opened = parts[0] if len(parts) == 1 else stack(label, parts, options)
+    match kind := kinds.pop():
+        case "csv":
+            require("pyarrow", "tables")
+            from dsgp.data.readers.csv.table import CsvTable
+
+            opened = CsvTable(locations, label, options)
+        case "parquet":
+            require("pyarrow", "tables")
+            from dsgp.data.readers.parquet import ParquetTable
+
+            folders = partition_folders(given[0] if is_path(paths) else None, locations)
+            opened = ParquetTable(locations, folders, label, options)
+        case "netcdf":
+            require("xarray", "grids")
+            from dsgp.data.readers.xarray.variables import open_netcdf
+
+            opened = open_netcdf(locations, label, options)
+        case _:
+            parts = [p.attempt(partial(_open_arrays, kind, p, options)) for p in locations]
+            opened = parts[0] if len(parts) == 1 else _one_below_another(parts, label, options)
     opened.locations = [*locations, *opened.locations]
     return opened
 
 
 def _open_arrays(kind: str, location: Location, options: Options) -> Dataset | Field:
     if kind == "npy":
-        return open_npy(location)
+        return open_npy(location, options)
     if kind == "zarr":
         return _open_zarr(location, options)
-    members = _members(location)
+    names = members(location)
     if kind == "npz":
-        return open_npz(location, members, options)
-    root = min(
-        (PurePosixPath(n) for n in members if n.endswith(ZARR_MARKS)), key=lambda p: len(p.parts)
-    )
+        return open_npz(location, names, options)
+    marks = (PurePosixPath(name) for name in names if name.endswith(ZARR_MARKS))
+    root = min(marks, key=lambda mark: len(mark.parts))
     return _open_zarr(location, options, str(root.parent).strip("."))
 
 
-def _members(location: Location) -> list[str]:
-    try:
-        with location.open() as file:
-            return zip_members(zipfile.ZipFile(file))
-    except zipfile.BadZipFile as error:
-        raise ValueError(f"{location} is damaged: {error}") from None
+def _one_below_another(parts: Sequence[Any], label: str, options: Options) -> Dataset | Field:
+    """Several arrays, several sets of arrays, or several of xarray's stores, as one."""
+    if all(isinstance(part, Field) for part in parts):
+        return Stacked(parts)
+    if all(isinstance(part, Arrays) for part in parts):
+        return stack(label, parts, options)
+    if any(isinstance(part, Field | Arrays) for part in parts):
+        raise ValueError(f"{label} holds data of different kinds, which cannot be read as one")
+    from dsgp.data.readers.xarray.variables import join_stores
 
-
-def _expand(location: Location) -> list[tuple[str, Location]]:
-    """The kind and location of each file or store that a path, folder or pattern stands for."""
-    if not kind_by_name(location) and any((location / mark).exists() for mark in ZARR_MARKS):
-        return [("zarr", location)]
-    if not location.exists():
-        found = location.glob() if re.search(r"[*?[]", str(location)) else []
-        if not found:
-            raise FileNotFoundError(f"{location} does not exist")
-    elif not location.is_folder():
-        return [(_kind_of_file(location), location)]
-    else:
-        found = [p for p in location.children() if kind_by_name(p) or p.is_folder()]
-        if not found or ".zarr" in location.name:
-            raise FileNotFoundError(
-                f"{location} is neither a zarr store nor a folder of data files"
-            )
-    found = [p for p in found if not p.name.startswith((".", "_")) and ".partial" not in p.name]
-    # part-2 comes before part-10.
-    found.sort(key=lambda p: [int(s) if s.isdecimal() else s for s in re.split(r"(\d+)", p.url)])
-    return [item for place in found for item in _expand(place)]
-
-
-def kind_by_name(location: Location) -> str | None:
-    name = location.name.lower()
-    return next((k for k, ending in ENDINGS.items() if re.search(rf"\.({ending})$", name)), None)
-
-
-def _kind_of_file(location: Location) -> str:
-    kind = kind_by_name(location)
-    if kind == "zip":
-        members = _members(location)
-        if any(name.endswith(ZARR_MARKS) for name in members):
-            return "zipped zarr"
-        if members and all(name.endswith(".npy") for name in members):
-            return "npz"
-        if len(members) != 1:
-            raise ValueError(f"{location} holds {len(members)} files: unzip it, and name the data")
-        return "csv"
-    if kind is None:
-        with location.open() as file:
-            start = file.read(4)
-        if start.startswith((b"PK\x03", b"\xd0\xcf")):
-            raise ValueError(f"{location} is a workbook or an archive: save its table as CSV")
-        kind = next((k for sign, k in SIGNATURES.items() if start.startswith(sign)), "csv")
-    return kind
+    return join_stores(parts, label, options)

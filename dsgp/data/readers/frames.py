@@ -19,35 +19,36 @@ def _text_tools() -> Any:
     return table
 
 
+#: A frame's own key for a column, and whether that is a level of its index.
+Key = tuple[Any, bool]
+
+
 class Frame(Table):
-    """A frame in memory. Its index can be named as an input, but is not one by default."""
+    """A pandas frame."""
 
     def __init__(self, frame: Any, label: str, options: Options) -> None:
         self.frame, self.label, self.options = frame, label, options
-        self._keys = list(getattr(frame, "column_names", None) or frame.columns)
-        self.names = [str(key) for key in self._keys]
+        columns, self.index = self._headings()
+        self._keys = [*((key, False) for key in columns), *((key, True) for key in self.index)]
+        self.names = [str(key) for key, _ in self._keys]
         #: Columns numbered 0, 1, 2, ... are an array's.
-        self.positional = self._keys == list(range(len(self._keys)))
-        index = getattr(getattr(frame, "_meta", frame), "index", None)
-        self._index = [
-            n for n in getattr(index, "names", ()) if isinstance(n, str) and n not in self.names
-        ]
-        self.names += self._index
+        self.positional = columns == list(range(len(columns)))
 
-    def inputs(self) -> list[str]:
-        return [name for name in super().inputs() if name not in self._index]
+    def _headings(self) -> tuple[list[Any], list[str]]:
+        """The keys of the columns, and the names of the index's levels."""
+        columns, index = list(self.frame.columns), getattr(self.frame, "_meta", self.frame).index
+        return columns, [n for n in index.names if isinstance(n, str) and n not in columns]
 
-    def _picks(self, names: Sequence[str]) -> list[tuple[Any, bool]]:
-        """For each name, the frame's own key, and whether that is a level of the index."""
-        keys = [*((key, False) for key in self._keys), *((key, True) for key in self._index)]
-        return [keys[self.names.index(name)] for name in names]
+    def _keys_of(self, names: Sequence[str]) -> list[Key]:
+        keys = dict(zip(self.names, self._keys, strict=True))
+        return [keys[name] for name in names]
+
+    def _values(self, key: Key) -> Any:
+        return _values(self.frame, *key)
 
     def columns(self, names: Sequence[str], known: Mapping[str, Column]) -> list[list[Ref]]:
-        fields = [
-            self._field(_values(self.frame, *pick), name, known.get(name))
-            for name, pick in zip(names, self._picks(names), strict=True)
-        ]
-        return [field.refs for field in fields]
+        pairs = zip(names, self._keys_of(names), strict=True)
+        return [self._field(self._values(key), name, known.get(name)).refs for name, key in pairs]
 
     def _field(self, values: Any, name: str, known: Column | None) -> Field:
         dtype = getattr(values, "dtype", None)
@@ -70,6 +71,23 @@ def _values(frame: Any, key: Any, in_index: bool) -> Any:
     return frame.index.get_level_values(key) if in_index else frame[key]
 
 
+class ArrowFrame(Frame):
+    """An Arrow table, which is how polars frames arrive too."""
+
+    def _headings(self) -> tuple[list[Any], list[str]]:
+        from dsgp.data.readers.arrow import index_columns
+
+        names, index = self.frame.column_names, index_columns(self.frame.schema)
+        return [n for n in names if n not in index], [n for n in names if n in index]
+
+    def _values(self, key: Key) -> Any:
+        import pyarrow as pa
+
+        from dsgp.data.readers.arrow import decoded
+
+        return pa.chunked_array([decoded(self.frame[key[0]], self.frame.schema.field(key[0]))])
+
+
 class DaskFrame(Frame):
     """One pass over the partitions finds their lengths, and the kinds and levels of any text."""
 
@@ -79,7 +97,7 @@ class DaskFrame(Frame):
 
         from dsgp.data.readers.dask_array import DaskField
 
-        tools, picks = _text_tools(), self._picks(names)
+        tools, picks = _text_tools(), self._keys_of(names)
         parts = self.frame[[key for key, in_index in picks if not in_index]].to_delayed()
         parsers = [tools.Parser(name, self.options, known.get(name)) for name in names]
         labels = [f"{self.label}, partition {i}" for i in range(len(parts))]
@@ -103,12 +121,12 @@ class DaskFrame(Frame):
         return [[ref] for ref in field.refs]
 
 
-def _numbers(picks: list[Any], parsers: list[Any], part: Any, label: str) -> np.ndarray:
+def _numbers(picks: list[Key], parsers: list[Any], part: Any, label: str) -> np.ndarray:
     tools = _text_tools()
     arrays = (tools.to_arrow(_values(part, *pick)) for pick in picks)
     return tools.parse(parsers, arrays, lambda row: f"{label}, row {row}")
 
 
-def _scan(picks: list[Any], parsers: list[Any], part: Any, label: str) -> tuple[int, list[Any]]:
+def _scan(picks: list[Key], parsers: list[Any], part: Any, label: str) -> tuple[int, list[Any]]:
     parsers = deepcopy(parsers)
     return len(_numbers(picks, parsers, part, label)), parsers

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from os.path import commonpath
+from itertools import accumulate
 from typing import Any
 from urllib.parse import unquote
 
@@ -12,90 +12,97 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dsgp.data.readers.arrays import Stacked
+from dsgp.data.readers.arrow import decoded, index_columns
 from dsgp.data.readers.fields import BATCH_VALUES, Field, Options, Ref, Table, join, overlaps
+from dsgp.data.readers.listing import warn_skipped
 from dsgp.data.readers.table import finish, parse
-from dsgp.data.schema import Column, Kind
+from dsgp.data.schema import Column
 from dsgp.data.storage import cache
 from dsgp.data.storage.location import Location
 from dsgp.data.text.parser import Parser
 
-
-@contextmanager
-def _open(location: Location) -> Iterator[Any]:
-    try:
-        with location.reopen() as file:
-            yield pq.ParquetFile(
-                file, buffer_size=2**18, pre_buffer=False, page_checksum_verification=True
-            )
-    except pa.ArrowInvalid as error:
-        raise ValueError(f"{location} cannot be read as Parquet: {error}") from None
-
-
-def _plain_kind(stored: Any) -> Kind | None:
-    """The kind of a column whose type alone tells it."""
-    if pa.types.is_timestamp(stored) or pa.types.is_date(stored):
-        return "time"
-    return "number" if pa.types.is_integer(stored) or pa.types.is_floating(stored) else None
-
-
-def _blank_columns(metadata: Any) -> set[str]:
-    """The columns that hold only nulls. Their stored type says nothing of their kind."""
-    blank = list(range(metadata.num_columns))
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        nulls = {i: getattr(group.column(i).statistics, "null_count", 0) for i in blank}
-        blank = [i for i in blank if nulls[i] == group.num_rows]
-    return {metadata.schema.column(i).path for i in blank}
+_BUFFER_BYTES = 2**18
+#: A column of one of these types need not be read to learn what it holds.
+_PLAIN_TYPES = (pa.types.is_integer, pa.types.is_floating, pa.types.is_timestamp, pa.types.is_date)
 
 
 class ParquetFile(Field):
-    """Some columns of one file. `folders` holds the values in its path, as in `year=2024/`."""
+    """Some columns of one file. `folders` are those in its path that hold values: `year=2024`."""
 
-    def __init__(self, location: Location, folders: dict[str, str]) -> None:
-        self.location, self.folders, self.label = location, folders, str(location)
-        with _open(location) as file:
-            self.types = {field.name: field.type for field in file.schema_arrow}
-            self.names = [*file.schema_arrow.names, *(n for n in folders if n not in self.types)]
-            sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
-            self.blank = _blank_columns(file.metadata)
-        self.edges = [0, *np.cumsum(sizes, dtype=int).tolist()]
+    def __init__(self, location: Location, folders: Sequence[str]) -> None:
+        self.location, self.label = location, str(location)
+        self.fingerprint = location.fingerprint()
+        self.schema, sizes, self.blank = pa.schema([]), [], set[str]()
+        if self.fingerprint[0] != 0:  # Hive writes a file of no bytes for an empty partition
+            with self._open() as file:
+                self.schema, self.blank = file.schema_arrow, _blank_columns(file.metadata)
+                sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
+        self.edges = [0, *accumulate(sizes)]
         self.n_rows = self.edges[-1]
         self.layout = f"Parquet, row groups of up to {max(sizes, default=0):,} rows"
+        self.index = index_columns(self.schema)
+        ranges = {n: values for n, values in self.index.items() if len(values or ()) == self.n_rows}
+        #: The columns that the file does not store: a partition's value, or an index's range.
+        self.implied: dict[str, str | range | None] = {
+            name: value
+            for name, value in (ranges | _partition_values(folders)).items()
+            if name not in self.schema.names
+        }
+        self.names = [*self.schema.names, *self.implied]
 
-    def choose(self, own: Sequence[str], parsers: Sequence[Parser]) -> None:
+    @contextmanager
+    def _open(self) -> Iterator[pq.ParquetFile]:
+        """The file, checked afterwards to be the one whose rows were counted."""
+        try:
+            with self.location.reopen() as file:
+                yield pq.ParquetFile(
+                    file,
+                    buffer_size=_BUFFER_BYTES,
+                    pre_buffer=False,
+                    page_checksum_verification=True,
+                    coerce_int96_timestamp_unit="us",  # nanoseconds overflow after the year 2262
+                )
+        except pa.ArrowInvalid as error:
+            raise ValueError(f"{self.location} cannot be read as Parquet: {error}") from None
+        finally:
+            self.location.check_unchanged(self.fingerprint)
+
+    def choose(self, names: Sequence[str], parsers: Sequence[Parser]) -> None:
         """Settle on columns, and show the parsers what they need to find kinds and levels."""
-        for name in set(own) - set(self.names):
-            raise ValueError(f"{self.location} has no column {name!r}, as the first file has")
-        self.own, self.parsers, self.token = list(own), list(parsers), cache.new_token()
+        if absent := sorted(set(names) - set(self.names)):
+            raise ValueError(f"{self.location} has no column {absent[0]!r}, as the first file has")
+        self.chosen, self.parsers, self.token = list(names), list(parsers), cache.new_token()
         scanned = {}
-        for name, parser in zip(own, parsers, strict=True):
+        for name, parser in zip(names, parsers, strict=True):
             if name in self.blank:
                 continue
-            if kind := _plain_kind(self.types.get(name, pa.string())):
-                parser.expect(kind, self.label)
-            elif not parser.known or parser.kind == "time":
+            typed = name not in self.implied and parser.name not in parser.options.categorical
+            field = self.schema.field(name) if typed and parser.kind != "text" else None
+            if field is not None and any(test(field.type) for test in _PLAIN_TYPES):
+                zero = pa.Array.from_buffers(field.type, 1, [None, pa.py_buffer(bytes(8))])
+                parser.parse(decoded(zero, field), lambda row: self.label)
+            elif not parser.known or parser.kind != "text":
                 scanned[name] = parser
         for group in range(len(self.edges) - 1) if scanned else ():
             for _ in self._numbers(group, list(scanned), list(scanned.values())):
                 pass
 
     def _batches(self, group: int, names: Sequence[str]) -> Iterator[list[Any]]:
-        with _open(self.location) as file:
-            size = self.edges[group + 1] - self.edges[group]
-            if group >= file.num_row_groups or file.metadata.row_group(group).num_rows != size:
-                raise ValueError(f"{self.location} has been changed since it was opened")
-            stored = [name for name in names if name in self.types]
-            rows = max(BATCH_VALUES // 4 // len(names), 1)
-            for batch in file.iter_batches(rows, [group], stored, use_threads=False):
-                yield [
-                    batch.column(name) if name in self.types else self._repeated(name, len(batch))
-                    for name in names
-                ]
+        stored = [name for name in names if name not in self.implied]
+        size, first = max(BATCH_VALUES // 4 // len(names), 1), self.edges[group]
+        with self._open() as file:
+            for batch in file.iter_batches(size, [group], stored, use_threads=False):
+                yield [self._column(batch, name, first) for name in names]
+                first += len(batch)
 
-    def _repeated(self, name: str, n_rows: int) -> Any:
-        value = self.folders[name]
-        return pa.repeat(
-            pa.scalar(None if value == "__HIVE_DEFAULT_PARTITION__" else value, pa.string()), n_rows
-        )
+    def _column(self, batch: pa.RecordBatch, name: str, first: int) -> Any:
+        """One column of a batch that starts at the file's row `first`."""
+        if name not in self.implied:
+            return decoded(batch.column(name), batch.schema.field(name))
+        value = self.implied[name]
+        if isinstance(value, range):
+            return pa.array(value[first : first + len(batch)], pa.int64())
+        return pa.repeat(pa.scalar(value, pa.string()), len(batch))
 
     def _numbers(
         self, group: int, names: Sequence[str], parsers: Sequence[Parser]
@@ -112,26 +119,44 @@ class ParquetFile(Field):
 
     def read(self, start: int, stop: int) -> np.ndarray:
         def block(group: int) -> cache.Block:
-            pieces = partial(self._numbers, group, self.own, self.parsers)
+            pieces = partial(self._numbers, group, self.chosen, self.parsers)
             return self.location.attempt(lambda: cache.block((self.token, group), pieces))
 
+        if self.location.local:  # where it is cheap, rows that are already decoded are checked too
+            self.location.check_unchanged(self.fingerprint)
         return join([block(i)[first:last] for i, first, last in overlaps(self.edges, start, stop)])
 
 
 class ParquetTable(Table):
-    def __init__(self, locations: Sequence[Location], label: str, options: Options) -> None:
+    """Files with the columns of the first. `folders` has each file's `name=value` folders."""
+
+    def __init__(
+        self,
+        locations: Sequence[Location],
+        folders: Sequence[Sequence[str]],
+        label: str,
+        options: Options,
+    ) -> None:
         self.label, self.options = label, options
-        self.files = [
-            place.attempt(partial(ParquetFile, place, _folder_values(str(place), label)))
-            for place in locations
+        files = [
+            place.attempt(partial(ParquetFile, place, names))
+            for place, names in zip(locations, folders, strict=True)
         ]
-        self.names = list(self.files[0].names)
+        empty = [file.location for file in files if file.fingerprint[0] == 0]
+        if len(empty) == len(files):
+            raise ValueError(f"{label} cannot be read as Parquet: it has no bytes")
+        warn_skipped(empty, f"in {label}, for having no bytes")
+        # A part with no rows often has no columns either, or columns of no type.
+        self.files = [file for file in files if file.n_rows]
+        self.files = self.files or [max(files, key=lambda file: len(file.names))]
+        self.names, self.index = list(self.files[0].names), list(self.files[0].index)
 
     def columns(self, names: Sequence[str], known: Mapping[str, Column]) -> list[list[Ref]]:
-        own = [self.files[0].names[self.names.index(name)] for name in names]
+        stored_name = dict(zip(self.names, self.files[0].names, strict=True))
+        stored = [stored_name[name] for name in names]
         parsers = [Parser(name, self.options, known.get(name)) for name in names]
         for file in self.files:
-            file.location.attempt(partial(file.choose, own, parsers))
+            file.location.attempt(partial(file.choose, stored, parsers))
         columns, problems = finish(parsers)
         for file in self.files:
             file.columns = columns
@@ -140,10 +165,21 @@ class ParquetTable(Table):
         return [[ref] for ref in field.refs]
 
 
-def _folder_values(path: str, named: str) -> dict[str, str]:
-    """The `name=value` folders between the folder or pattern that was named and a file."""
-    folders = path.removeprefix(commonpath([path, named]).rpartition("/")[0]).split("/")[:-1]
-    if path.startswith(f"{named}/"):
-        folders = path.removeprefix(named).split("/")[:-1]
-    pairs = (folder.partition("=") for folder in folders)
-    return {unquote(name): unquote(value) for name, equals, value in pairs if equals}
+def _blank_columns(metadata: pq.FileMetaData) -> set[str]:
+    """The columns that hold only nulls. Their stored type says nothing of their kind."""
+    blank = list(range(metadata.num_columns))
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        nulls = {i: getattr(group.column(i).statistics, "null_count", 0) for i in blank}
+        blank = [i for i in blank if nulls[i] == group.num_rows]
+    return {metadata.schema.column(i).path for i in blank}
+
+
+def _partition_values(folders: Sequence[str]) -> dict[str, str | None]:
+    """The value that each `name=value` folder gives its column, as text. None is a null."""
+    if not folders:
+        return {}
+    import pyarrow.dataset as ds
+
+    names = dict.fromkeys(unquote(folder.partition("=")[0]) for folder in folders)
+    hive = ds.HivePartitioning(pa.schema((name, pa.string()) for name in names))
+    return names | ds.get_partition_keys(hive.parse("/".join([*folders, ""])))

@@ -99,10 +99,29 @@ def _header(file: IO[bytes], label: str) -> tuple[Any, bool, np.dtype]:
         raise ValueError(f"{label} is not a NumPy array: {error}") from None
 
 
-def open_npy(location: Location) -> Field:
+class _RecordField(RawField):
+    """One named member of every record in a record array."""
+
+    def __init__(self, file: Any, label: str, header: Any, offset: int, name: str) -> None:
+        shape, _, records = header
+        member = (*shape, *records[name].shape), False, records[name].base
+        super().__init__(file, f"member {name!r} of {label}", name, member, offset)
+        self.dtype, self.name = records, name
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        values = self._values(start, stop - start)[self.name]
+        return as_numbers(values.reshape(stop - start, len(self.columns)))
+
+
+def open_npy(location: Location, options: Options) -> Arrays | Field:
     with location.open() as file:
         label = str(location)
-        return RawField(_Bytes(location), label, "", _header(file, label), file.tell())
+        header, offset = _header(file, label), file.tell()
+    shape, _, dtype = header
+    if dtype.names and len(shape) == 1 and not dtype.hasobject:
+        field = partial(_RecordField, _Bytes(location), label, header, offset)
+        return Arrays(label, dtype.names, field, options)
+    return RawField(_Bytes(location), label, "", header, offset)
 
 
 def _member(

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dsgp.data.boxes import box_shape, boxes, row_chunks
-from dsgp.data.readers.formats import kind_by_name
+from dsgp.data.readers.file_kinds import kind_by_name
 from dsgp.data.schema import STORE_VERSION
 from dsgp.data.source import Source
 from dsgp.data.storage.location import Location
