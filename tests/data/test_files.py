@@ -10,6 +10,7 @@ import dask.dataframe as dd
 import fsspec
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
@@ -136,11 +137,9 @@ def test_periods_are_the_times_at_which_they_start():
     for data in (frame, pa.table(frame), "a.parquet"):
         assert_rows(read(data, target=False), [[31 * 86400], [np.nan], [365 * 86400]])
     # A new process has not been told of pandas' types.
-    script = (
-        "import dsgp.data as d; print(next(d.as_source('a.parquet', target=False).read(0, 1)).x)"
-    )
+    script = "from dsgp.data import describe; print(describe('a.parquet')['columns'][0]['min'])"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stdout.strip() == "[[2678400.]]", done.stderr
+    assert done.stdout.strip() == "1970-02-01T00:00:00Z", done.stderr
 
 
 def test_int96_times_far_from_now():
@@ -177,7 +176,6 @@ def test_empty_partitions():
 
 
 def test_polars():
-    pl = pytest.importorskip("polars")
     expected = read(FRAME.assign(site=["u", "v", None] * 2), "t")
     for kind in (pl.String, pl.Categorical, pl.Enum(["v", "u", "unused"])):
         frame = pl.from_pandas(FRAME).with_columns(site=pl.Series(["u", "v", None] * 2, dtype=kind))

@@ -64,6 +64,17 @@ def test_files(s3):
         assert_rows(read(open_data(url, y="t", storage_options=s3)), X[:, :1], Y)
 
 
+@pytest.mark.parametrize("protocol", ["s3", "s3a"])
+def test_a_folder_marker_adds_no_rows(s3, protocol):
+    fs = s3fs.S3FileSystem(**s3)
+    for marker in ("marked/", "marked/k=1/", "marked/k=1_$folder$"):
+        fs.call_s3("put_object", Bucket="data", Key=marker, Body=b"")
+    fs.pipe("data/marked/k=1/0.parquet", pd.DataFrame({"t": Y}).to_parquet())
+    for path in ("marked", "marked/", "marked/*"):
+        data = open_data(f"{protocol}://data/{path}", y="t", storage_options=s3)
+        assert_rows(read(data), np.ones((len(Y), 1)), Y)
+
+
 def test_outputs(s3):
     url = "s3://data/out.zarr"
     convert({"X": X, "y": Y}, Location.of(url, s3))

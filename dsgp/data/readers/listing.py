@@ -18,7 +18,7 @@ _MARKER = re.compile(
     r"|\._.*|\.ds_store|\.git.*|\.keep|__macosx|thumbs\.db|desktop\.ini|~\$.*|\.~lock\..*"
 )
 #: Notes about data, and the drafts of dsgp's own outputs.
-_NOT_DATA = re.compile(r"(?i)(readme|licen[cs]e|changelog)([-_.].*)?|.*\.partial(-\w+)?")
+_NOT_DATA = re.compile(r"(?i)(readme|licen[cs]e|changelog)(\.(txt|md|rst))?|.*\.partial(-\w+)?")
 #: The parts that Hive and Hadoop write, such as 000000_0 and part-00000.gz.
 _BARE_PART = re.compile(rf"(part-|\d)[^.]*(\.c\d+)?{COMPRESSED}")
 #: Formats whose folders keep the files of deleted rows, and a pattern that only their logs match.

@@ -63,9 +63,9 @@ class ParquetFile(Field):
                     coerce_int96_timestamp_unit="us",  # nanoseconds overflow after the year 2262
                 )
         except pa.ArrowInvalid as error:
-            raise ValueError(f"{self.location} cannot be read as Parquet: {error}") from None
-        finally:
             self.location.check_unchanged(self.fingerprint)
+            raise ValueError(f"{self.location} cannot be read as Parquet: {error}") from None
+        self.location.check_unchanged(self.fingerprint)
 
     def choose(self, names: Sequence[str], parsers: Sequence[Parser]) -> None:
         """Settle on columns, and show the parsers what they need to find kinds and levels."""
