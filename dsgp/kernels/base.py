@@ -75,10 +75,9 @@ class Kernel(Parameterised):
     def __init_subclass__(cls) -> None:
         records.register(cls)
         short_cuts = "one_sided", "against", "shift_invariant", "constant_variance", "peel"
-        for formula in ("matrix", "cross"):
-            drop_outdated(cls, Kernel, formula, (*short_cuts, "diagonal", "derivative", "features"))
-        for formula in ("diagonal", "variances"):
-            drop_outdated(cls, Kernel, formula, ("against", "peel"))
+        derived = "diagonal", "derivative", "features"
+        drop_outdated(cls, Kernel, ("matrix", "cross"), short_cuts + derived)
+        drop_outdated(cls, Kernel, ("diagonal", "variances"), ("against", "peel"))
 
     # What a subclass defines, on its own columns.
 
@@ -322,18 +321,19 @@ class RowEvaluator:
         return k.ravel(), float(self.kernel.variances(x[None])[0][0])
 
 
-def drop_outdated(cls: type, base: type, formula: str, dependents: tuple[str, ...]) -> None:
-    """Put back `base`'s default for each dependent that `cls` inherits from above its `formula`.
+def drop_outdated(
+    cls: type, base: type, formulas: tuple[str, ...], dependents: tuple[str, ...]
+) -> None:
+    """Where `cls` overrides a parent's formula, do not let it inherit what follows from that one.
 
-    Such a method was written for a parent's formula, and would be wrong for the new one.
+    Each dependent that is not overridden with the formula goes back to `base`'s default.
     """
-
-    def depth(name: str) -> int:
-        return next(i for i, parent in enumerate(cls.__mro__) if name in vars(parent))
-
-    for name in dependents:
-        if depth(formula) < depth(name) < cls.__mro__.index(base):
-            setattr(cls, name, vars(base)[name])
+    lineage = [vars(parent) for parent in cls.__mro__[: cls.__mro__.index(base)]]
+    definers = [i for i, names in enumerate(lineage) if not names.keys().isdisjoint(formulas)]
+    if len(definers) > 1:
+        for name in dependents:
+            if not any(name in names for names in lineage[: definers[0] + 1]):
+                setattr(cls, name, vars(base)[name])
 
 
 def diagonal_blocks(n_rows: int) -> Iterator[slice]:
