@@ -5,6 +5,9 @@ COPY pyproject.toml README.md /src/
 COPY dsgp /src/dsgp
 RUN pip install --no-cache-dir "/src[tables,grids,s3]" && useradd --create-home --uid 1000 dsgp
 
+# Lets a worker reuse the memory of its temporary arrays.
+ENV MALLOC_TRIM_THRESHOLD_=67108864 MALLOC_MMAP_THRESHOLD_=33554432
+
 USER 1000
 WORKDIR /data
 CMD ["dsgp", "--help"]

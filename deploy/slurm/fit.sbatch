@@ -19,6 +19,8 @@ run=$(mktemp -d "$PWD/.dsgp-run.XXXXXX")
 trap 'kill $(jobs -p) 2>/dev/null || true; rm -rf "$run"' EXIT
 "$deploy/make-tls.sh" "$run/tls"
 export DASK_CONFIG=$run/tls/dask.yaml DASK_LOGGING__DISTRIBUTED=warning
+# Lets a worker reuse the memory of its temporary arrays.
+export MALLOC_TRIM_THRESHOLD_=67108864 MALLOC_MMAP_THRESHOLD_=33554432
 
 shared=(--scheduler-file "$run/scheduler.json" --protocol tls)
 shared+=(--no-dashboard --dashboard-address 127.0.0.1:0)

@@ -39,6 +39,10 @@ def cluster_for(options: argparse.Namespace) -> SLURMCluster:
         security=True,  # a new TLS key, which only this user can read
         shared_temp_directory=str(Path.cwd()),
         scheduler_options={"dashboard_address": "127.0.0.1:0"},
+        # Lets a worker reuse the memory of its temporary arrays.
+        job_script_prologue=[
+            "export MALLOC_TRIM_THRESHOLD_=67108864 MALLOC_MMAP_THRESHOLD_=33554432"
+        ],
         worker_extra_args=[
             *("--dashboard-address", "127.0.0.1:0"),
             # Workers retire in good order before the limit, and not all at once.

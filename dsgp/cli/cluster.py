@@ -17,14 +17,20 @@ from dsgp.cli.options import Command, say, stacked
 _LOCAL_SETTINGS = {
     # Dask keeps its last thousand messages for debugging, and ours hold M x M matrices.
     "distributed.admin.low-level-log-length": 0,
-    "distributed.worker.profile.enabled": False,  # it takes about 5% of a worker's time
+    "distributed.worker.profile.enabled": False,  # sampling the stack slows a worker
+    # Under Dask's own setting, glibc maps fresh pages for every temporary array of 128 KiB.
+    # These are the values that it would grow to by itself.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
 }
-#: Ctrl-C goes to the whole process group. It is for the command, which then closes its workers.
-_LEAVE_SIGNALS = """
+#: Workers ignore the signals that go to the whole process group: the command closes them in order.
+_IGNORE_SIGNALS = """
 import signal
-for number in (signal.SIGINT, signal.SIGTERM):
-    signal.signal(number, signal.SIG_IGN)
+for name in {"SIGINT", "SIGTERM", "SIGHUP"} & set(dir(signal)):
+    signal.signal(getattr(signal, name), signal.SIG_IGN)
 """
+#: The most seconds for one attempt to connect, and the seconds between two.
+_CONNECT_SECONDS, _PAUSE_SECONDS = 30, 0.2
 
 
 def options(command: Command) -> Command:
@@ -58,7 +64,7 @@ def options(command: Command) -> Command:
         ),
     )
     @wraps(command)
-    def placed(
+    def with_connect(
         workers: int | None,
         scheduler: str | None,
         scheduler_file: str | None,
@@ -75,7 +81,7 @@ def options(command: Command) -> Command:
         where = connect(workers, scheduler, scheduler_file, wait_for_workers, wait_timeout)
         return command(connect=where, **rest)
 
-    return placed
+    return with_connect
 
 
 @contextmanager
@@ -93,7 +99,7 @@ def connect(
     import dask
     from distributed import Client
 
-    from dsgp.passes.watch import Watch, configured_timeout
+    from dsgp.passes.monitor import ClusterMonitor, configured_timeout
 
     with ExitStack() as stack:
         timeout = timeout or configured_timeout()
@@ -104,9 +110,9 @@ def connect(
         if workers:
             client = Client(stack.enter_context(_local_cluster(workers)))
         else:
-            client = _reach(scheduler, scheduler_file, timeout)
+            client = _remote_client(scheduler, scheduler_file, timeout)
         stack.callback(_close, client)
-        threads = Watch(client).workers(wanted)
+        threads = ClusterMonitor(client).workers(wanted)
         counts = {"worker": len(threads), "thread": sum(threads.values())}
         say(", ".join(f"{n} {noun}{'s' * (n != 1)}" for noun, n in counts.items()))
         yield client
@@ -125,11 +131,11 @@ def _local_cluster(workers: int) -> Any:
         host="127.0.0.1",
         dashboard_address="127.0.0.1:0",
         silence_logs=logging.CRITICAL,
-        preload=[_LEAVE_SIGNALS],
+        preload=[_IGNORE_SIGNALS],
     )
 
 
-def _reach(address: str | None, scheduler_file: str | None, timeout: float) -> Any:
+def _remote_client(address: str | None, scheduler_file: str | None, timeout: float) -> Any:
     """Connect to a scheduler that may still be starting, and may yet replace an old file."""
     from distributed import Client
 
@@ -140,7 +146,7 @@ def _reach(address: str | None, scheduler_file: str | None, timeout: float) -> A
                 address = json.loads(Path(scheduler_file).read_text())["address"]
         try:
             if address:
-                return Client(address, timeout=min(timeout, 30))
+                return Client(address, timeout=min(timeout, _CONNECT_SECONDS))
         except OSError as error:
             if time.monotonic() > deadline:
                 raise ConnectionError(
@@ -154,9 +160,9 @@ def _reach(address: str | None, scheduler_file: str | None, timeout: float) -> A
                 "`dask scheduler --scheduler-file` with that path, or wait longer with "
                 "--wait-timeout"
             )
-        time.sleep(0.2)
+        time.sleep(_PAUSE_SECONDS)
 
 
 def _close(client: Any) -> None:
-    with suppress(OSError):  # a scheduler that is lost does not say goodbye
+    with suppress(OSError):  # the scheduler may already be gone
         client.close(timeout=5)

@@ -9,16 +9,18 @@ from typing import Any
 
 import click
 
+from dsgp import display
+
 Command = Callable[..., Any]
 
 
 class Terminated(BaseException):
-    """The process was sent SIGTERM."""
+    """The process was sent SIGTERM or SIGHUP, whose number is the argument."""
 
 
 def say(message: str) -> None:
     """Progress and remarks go to standard error."""
-    click.echo(message, err=True)
+    click.echo(display.message(message), err=True)
 
 
 def print_json(record: dict[str, Any]) -> None:

@@ -3,18 +3,27 @@
 import pickle
 import sys
 import uuid
-import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
+from dsgp import forking
 from dsgp.passes.tasks import Work
+
+#: How often a failed task of a Dask collection is run again.
+_RETRIES = 2
+_configuring = forking.Lock()
+#: The client that was current when this process was forked. Its event loop did not come along.
+_inherited_clients: list[Any] = []
 
 
 class Runner(Protocol):
+    """Where a graph is computed."""
+
+    #: Tasks and their arguments are sent to other processes.
     remote: bool
 
     @property
@@ -23,22 +32,35 @@ class Runner(Protocol):
     def keep(self, values: list[Any]) -> list[Any]:
         """Task arguments that stand for these values, without their being sent again."""
 
-    def compute(self, graph: dict[Any, Any], keys: list[Any], spread: list[Any]) -> Sequence[Any]:
-        """The values of `keys`. The tasks in `spread` do the work, and should go to all workers."""
+    def compute(
+        self, graph: dict[Any, Any], keys: list[Any], row_tasks: list[Any]
+    ) -> Sequence[Any]:
+        """The values of `keys`. `row_tasks` read the rows, and should be shared by all workers."""
 
 
 def runner_for(client: Any) -> Runner:
     """The given client, else the current one, else this process's threads."""
-    if client is None and "distributed" in sys.modules:
-        from distributed import Client
-        from distributed.worker import thread_state
-
-        if not hasattr(thread_state, "execution_state"):  # a task that waited on tasks could hang
-            try:
-                client = Client.current()
-            except ValueError:
-                client = None
+    client = _current_client() if client is None else client
     return Threads() if client is None else Cluster(client)
+
+
+def _current_client() -> Any:
+    """Dask's current client. None inside a task, which could hang if it waited for others."""
+    if "distributed" not in sys.modules:
+        return None
+    from distributed import Client, get_worker
+
+    with suppress(ValueError):  # raised outside a task
+        get_worker()
+        return None
+    try:
+        client = Client.current()
+    except ValueError:
+        return None
+    return None if client in _inherited_clients else client
+
+
+forking.after_fork(lambda: _inherited_clients.append(_current_client()))
 
 
 class Threads:
@@ -54,7 +76,9 @@ class Threads:
     def keep(self, values: list[Any]) -> list[Any]:
         return values
 
-    def compute(self, graph: dict[Any, Any], keys: list[Any], spread: list[Any]) -> Sequence[Any]:
+    def compute(
+        self, graph: dict[Any, Any], keys: list[Any], row_tasks: list[Any]
+    ) -> Sequence[Any]:
         import dask
         from dask import local, threaded
 
@@ -71,7 +95,7 @@ class Cluster:
     def __init__(self, client: Any) -> None:
         from distributed import Client
 
-        from dsgp.passes.watch import Watch
+        from dsgp.passes.monitor import ClusterMonitor
 
         if not isinstance(client, Client):
             raise TypeError(
@@ -80,71 +104,73 @@ class Cluster:
             )
         if client.asynchronous:
             raise TypeError("client must not be asynchronous: make one with asynchronous=False")
-        self.client, self._watch = client, Watch(client)
+        self.client, self._monitor = client, ClusterMonitor(client)
 
     @cached_property
     def workers(self) -> dict[str, int]:
-        return self._watch.workers()
+        return self._monitor.workers()
 
     @property
     def threads(self) -> int:
         return sum(self.workers.values())
 
     def keep(self, values: list[Any]) -> list[Any]:
-        # Not scattered: that would die with its worker, while a task can be run again.
+        # Scattered data would be lost with its worker, while a task can be run again.
         name = f"dsgp-rows-{uuid.uuid4().hex}"
         with _large_graphs():
             return [
                 self.client.submit(
-                    _identity, value, key=(name, i), workers=home, allow_other_workers=True
+                    _identity, value, key=(name, i), workers=worker, allow_other_workers=True
                 )
-                for i, (value, home) in enumerate(
-                    zip(values, self._homes(len(values)), strict=True)
+                for i, (value, worker) in enumerate(
+                    zip(values, self._preferred_workers(len(values)), strict=True)
                 )
             ]
 
-    def compute(self, graph: dict[Any, Any], keys: list[Any], spread: list[Any]) -> Sequence[Any]:
+    def compute(
+        self, graph: dict[Any, Any], keys: list[Any], row_tasks: list[Any]
+    ) -> Sequence[Any]:
         from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
         # Tasks that share their only input would all be sent to the worker that holds it, so each
-        # is given a home. Those that read a Dask collection's chunks had better follow them.
-        inputs = {key for task in spread for key in graph[task].dependencies if key in graph}
-        homes = dict(zip(spread, self._homes(len(spread)), strict=True))
-        # They run in the rows' order, after any addition: in Dask's own order, sums pile up.
-        turns = {key: -(i + 1) / len(spread) for i, key in enumerate(spread)}
-        notes = {"workers": homes.get, "allow_other_workers": True, "priority": turns.get}
+        # gets a preferred worker. Tasks that read a Dask collection's chunks follow those instead.
+        inputs = {key for task in row_tasks for key in graph[task].dependencies if key in graph}
+        reads_chunks = len(inputs) > 2 * self.threads + 1
+        preferred = dict(zip(row_tasks, self._preferred_workers(len(row_tasks)), strict=True))
+        # Additions go first, and then the rows in order. In Dask's own order, sums pile up.
+        priority = {key: -(i + 1) / len(row_tasks) for i, key in enumerate(row_tasks)}
+        placing = {"workers": preferred.get, "allow_other_workers": True, "priority": priority.get}
         layers = {
-            "spread": MaterializedLayer(
-                {key: graph[key] for key in spread},
-                annotations=notes if len(inputs) <= 2 * self.threads + 1 else None,
+            "rows": MaterializedLayer(
+                {key: graph[key] for key in row_tasks},
+                annotations=None if reads_chunks else placing,
             ),
             # dsgp's own readers try again after a passing fault. A collection's tasks do not.
             "rest": MaterializedLayer(
-                {key: _sealed(task) for key, task in graph.items() if key not in homes},
-                annotations={"retries": 2},
+                {key: _prepickled(task) for key, task in graph.items() if key not in preferred},
+                annotations={"retries": _RETRIES},
             ),
         }
         with _large_graphs():
-            whole = HighLevelGraph(layers, {"spread": set(), "rest": set()})
+            whole = HighLevelGraph(layers, {"rows": set(), "rest": set()})
             futures = self.client.get(whole, keys, sync=False)
         try:
-            return self._watch.gather(futures)
+            return self._monitor.gather(futures)
         finally:
             for future in futures:  # which cancels the tasks, after an error or an interrupt
                 future.release()
-            # For debugging, a client keeps its last thousand messages, and ours hold matrices.
-            getattr(self.client.scheduler_comm, "recent_message_log", []).clear()
 
-    def _homes(self, count: int) -> list[list[str]]:
+    def _preferred_workers(self, count: int) -> list[list[str]]:
         """A worker for each task. Neighbours share one, so their sums and caches stay on it."""
         slots = [name for name, threads in sorted(self.workers.items()) for _ in range(threads)]
         return [[slots[i * len(slots) // count]] for i in range(count)]
 
 
-def _sealed(node: Any) -> Any:
-    """A pass's work as bytes that a task opens. Any other node as it is.
+def _prepickled(node: Any) -> Any:
+    """A node that holds a pass's `Work` as a task that unpickles it. Any other node as it is.
 
-    The work may hold a user's kernel, and a worker that cannot unpickle its orders shuts down.
+    The work may hold a user's kernel, which a worker may be unable to import. Inside a task that
+    is an ordinary error. While Dask unpickles the graph, it would shut the worker down.
     """
     from dask.task_spec import DataNode, Task
     from distributed.protocol.pickle import dumps
@@ -153,10 +179,10 @@ def _sealed(node: Any) -> Any:
         return node
     buffers: list[pickle.PickleBuffer] = []
     data = dumps(node.value, buffer_callback=buffers.append)
-    return Task(node.key, _opened, data, *(np.frombuffer(b.raw(), np.uint8) for b in buffers))
+    return Task(node.key, _unpickle, data, *(np.frombuffer(b.raw(), np.uint8) for b in buffers))
 
 
-def _opened(data: bytes, *buffers: Any) -> Work:
+def _unpickle(data: bytes, *buffers: Any) -> Work:
     try:
         return pickle.loads(data, buffers=buffers)
     except (ImportError, AttributeError) as error:
@@ -169,8 +195,9 @@ def _opened(data: bytes, *buffers: Any) -> Work:
 @contextmanager
 def _large_graphs() -> Iterator[None]:
     """Dask warns of graphs over 10 MB, which one matrix of parameters may rightly be."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
+    import dask
+
+    with _configuring, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
         yield
 
 

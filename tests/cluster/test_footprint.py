@@ -8,6 +8,7 @@ import shutil
 import sys
 import time
 from subprocess import PIPE
+from unittest import mock
 
 import dask
 import numpy as np
@@ -47,16 +48,36 @@ def test_partial_sums_do_not_pile_up(client, monkeypatch, tmp_path):
     assert len(found) == 512 and np.median(found) < 64
 
 
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="a setting of glibc's allocator")
-def test_workers_reuse_the_memory_of_temporaries(client, data):
-    def new_pages(blocks):
+def new_pages(client, data):
+    """The most pages that a worker maps for fifty temporary arrays of 256 pages each."""
+
+    def count(blocks):
         before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
         for _ in range(50):
-            np.ones(2**17)  # 256 pages
+            np.ones(2**17)
         return [resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before]
 
-    passes = Passes(as_source(data, target=True), 8, client=client)
-    assert max(passes.reduce(new_pages, products=2)) < 5 * 256
+    return max(Passes(as_source(data, target=True), 8, client=client).reduce(count, products=2))
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="a setting of glibc's allocator")
+def test_only_workers_that_dsgp_starts_are_tuned(client, data):
+    def release_large_arrays():
+        """Whether freed arrays go back to the system at once, as under Dask's own setting."""
+        before = psutil.Process().memory_info().rss
+        arrays = [np.ones(2**17) for _ in range(40)]
+        del arrays
+        return psutil.Process().memory_info().rss - before < 2**23
+
+    client.scheduler_comm.recent_message_log.append("the user's own")
+    new_pages(client, data)
+    assert all(client.run(release_large_arrays).values())
+    assert "the user's own" in client.scheduler_comm.recent_message_log
+
+    with mock.patch.dict(os.environ):  # in which a local cluster leaves its workers' settings
+        os.environ.pop("MALLOC_TRIM_THRESHOLD_", None)
+        with connect(1) as started:
+            assert new_pages(started, data) < 5 * 256
 
 
 def test_workers_import_no_upper_layer(client, many_tasks, data, tmp_path):

@@ -12,8 +12,8 @@ import dask
 from distributed import KilledWorker
 
 from dsgp._version import __version__
-from dsgp.passes import allocator
 
+#: Seconds between two looks at a cluster that is being waited for.
 _POLL = 0.5
 _MORE_MEMORY = (
     "Give each worker more memory (--memory-limit) or fewer threads, or use fewer inducing points"
@@ -21,7 +21,7 @@ _MORE_MEMORY = (
 #: A call that needs only the standard library to be unpickled.
 _VERSION = pkgutil.resolve_name, "dsgp:__version__"
 #: For each client whose scheduler has this version of dsgp, the workers known to have it too.
-_vetted: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
+_same_version: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
 
 
 def configured_timeout() -> float:
@@ -29,36 +29,43 @@ def configured_timeout() -> float:
     return dask.utils.parse_timedelta(dask.config.get("dsgp.timeout", 30))
 
 
-class Watch:
+class ClusterMonitor:
+    """Asks a client's cluster for workers and results, within the configured timeout."""
+
     def __init__(self, client: Any) -> None:
         self.client = client
         self.timeout = configured_timeout()
+        #: When each paused worker was first seen holding each set of tasks.
         self._stalled: dict[tuple[str, frozenset[Any]], float] = {}
 
     def workers(self, wanted: int = 1) -> dict[str, int]:
         """The thread count of each worker that takes tasks, once there are enough."""
-        self._vet_scheduler()
+        self._check_scheduler_version()
         deadline, demand = time.monotonic() + self.timeout, None
         try:
             while len(running := self._ask("ncores_running")) < wanted:
                 if time.monotonic() > deadline:
                     paused = self._paused(running)
-                    raise self._starved(paused[0]) if paused else self._short(len(running), wanted)
+                    if paused:
+                        raise self._out_of_memory(paused[0])
+                    raise self._too_few(len(running), wanted)
                 # An adaptive cluster grows only for a waiting task.
                 demand = demand or self.client.submit(int, pure=False)
                 time.sleep(_POLL / 5)
         finally:
             if demand is not None:
                 demand.release()
-        self._vet(running)
+        self._check_worker_versions(running)
         return running
 
     def gather(self, futures: list[Any]) -> list[Any]:
         """The futures' results, or their first error as soon as there is one."""
         try:
-            return self._wait(lambda: self.client.gather(futures, asynchronous=True), self._check)
+            return self._wait(
+                lambda: self.client.gather(futures, asynchronous=True), self._check_stalled
+            )
         except KilledWorker as error:
-            self.workers()  # one that joined without dsgp dies of its first task
+            self.workers()  # raises if the cause is a worker that joined without dsgp
             raise RuntimeError(
                 f"{error.allowed_failures + 1} workers died in turn under one task, the last at "
                 f"{error.last_worker.address}; most likely they ran out of memory, which their "
@@ -67,13 +74,13 @@ class Watch:
         except MemoryError as error:
             raise MemoryError(f"a worker ran out of memory ({error}). {_MORE_MEMORY}") from error
         except concurrent.futures.CancelledError as error:
-            self._check_link()
+            self._check_connection()
             raise RuntimeError(
                 "the tasks were cancelled, as happens when a cluster is restarted: make the call "
                 "again. A fit with a checkpoint carries on"
             ) from error
 
-    def _check(self) -> None:
+    def _check_stalled(self) -> None:
         """Dask pauses a worker that is short of memory, and may leave tasks on it for good."""
         running, now = self.workers(), time.monotonic()
         paused = self._paused(running)
@@ -82,35 +89,30 @@ class Watch:
         self._stalled = {state: self._stalled.get(state, now) for state in holding}
         for (worker, _), since in self._stalled.items():
             if now - since > self.timeout:
-                raise self._starved(worker)
+                raise self._out_of_memory(worker)
 
     def _paused(self, running: Collection[str]) -> list[str]:
         return [worker for worker in self._ask("ncores") if worker not in running]
 
-    def _vet(self, workers: Collection[str]) -> None:
+    def _check_worker_versions(self, workers: Collection[str]) -> None:
         """Dask compares its own versions across a cluster, but not those of other packages."""
-        known = _vetted[self.client]
-
-        def run(asked: list[str], *call: Any) -> dict[str, Any]:
-            # Not timed: the scheduler gives up on a worker that it cannot reach.
-            return self._wait(lambda: self.client.run(*call, workers=asked, on_error="return"))
-
+        known = _same_version[self.client]
         if new := [worker for worker in workers if worker not in known]:
-            answers = run(new, *_VERSION)
+            # No timeout is needed: the scheduler gives up on a worker that it cannot reach.
+            answers = self._wait(lambda: self.client.run(*_VERSION, workers=new, on_error="return"))
             new = [worker for worker in new if isinstance(answers.get(worker), str | ImportError)]
             for worker in new:
-                _compare(f"the worker at {worker}", answers[worker])
-            run(new, allocator.relax)
+                _check_version(f"the worker at {worker}", answers[worker])
             known.update(new)
 
-    def _vet_scheduler(self) -> None:
-        if self.client not in _vetted:
+    def _check_scheduler_version(self) -> None:
+        if self.client not in _same_version:
             try:
                 found = self._answer(lambda: self.client.run_on_scheduler(*_VERSION))
             except ImportError as error:
                 found = error
-            _compare(f"the scheduler at {self.client.scheduler.address}", found)
-            _vetted[self.client] = set()
+            _check_version(f"the scheduler at {self.client.scheduler.address}", found)
+            _same_version[self.client] = set()
 
     def _ask(self, question: str) -> Any:
         return self._answer(lambda: getattr(self.client.scheduler, question)())
@@ -125,13 +127,13 @@ class Watch:
             if polls * _POLL > self.timeout:
                 raise TimeoutError(f"no answer for {self.timeout:g} s")
 
-        self._check_link()
+        self._check_connection()
         try:
             return self._wait(call, check)
-        except _Lost:
+        except _SchedulerLost:
             raise
         except OSError as error:
-            raise _Lost(str(error)) from error
+            raise _SchedulerLost(str(error)) from error
 
     def _wait(self, call: Callable[[], Any], check: Callable[[], None] = lambda: None) -> Any:
         """Await `call()` on the client's event loop, and call `check` now and then meanwhile."""
@@ -141,32 +143,32 @@ class Watch:
 
         pending = asyncio.run_coroutine_threadsafe(awaited(), self.client.loop.asyncio_loop)
         while not concurrent.futures.wait([pending], _POLL).done:
-            self._check_link()
+            self._check_connection()
             check()
         if pending.cancelled() or pending.exception():
-            self._check_link()
+            self._check_connection()
         return pending.result()
 
-    def _check_link(self) -> None:
+    def _check_connection(self) -> None:
         if self.client.status != "running":
             closed = self.client.status in ("closing", "closed")
-            raise _Lost("the client is closed" if closed else "the connection broke")
+            raise _SchedulerLost("the client is closed" if closed else "the connection broke")
 
-    def _short(self, count: int, wanted: int) -> RuntimeError:
+    def _too_few(self, count: int, wanted: int) -> RuntimeError:
         has = f"only {count} of {wanted}" if count else "no"
         return RuntimeError(
             f"the cluster has {has} workers after {self.timeout:g} s. Start some, or wait longer: "
             "set dsgp.timeout in Dask's configuration (--wait-timeout)"
         )
 
-    def _starved(self, worker: str) -> RuntimeError:
+    def _out_of_memory(self, worker: str) -> RuntimeError:
         return RuntimeError(
             f"the worker at {worker} is out of memory, and Dask has kept it paused for "
             f"{self.timeout:g} s. {_MORE_MEMORY}"
         )
 
 
-class _Lost(ConnectionError):
+class _SchedulerLost(ConnectionError):
     def __str__(self) -> str:
         return (
             f"lost the Dask scheduler ({self.args[0]}). See that it is running, connect anew and "
@@ -174,7 +176,7 @@ class _Lost(ConnectionError):
         )
 
 
-def _compare(who: str, found: str | ImportError) -> None:
+def _check_version(who: str, found: str | ImportError) -> None:
     if found != __version__:
         has = f"has dsgp {found}" if isinstance(found, str) else f"cannot import dsgp ({found})"
         raise RuntimeError(
