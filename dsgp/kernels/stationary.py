@@ -52,7 +52,7 @@ class Stationary(Lengthscaled):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        drop_outdated(cls, Stationary, "profile", ("smoothness", "frequencies"))
+        drop_outdated(cls, Stationary, ("profile",), ("smoothness", "frequencies"))
 
     def profile(self, distances: Distances, space: Workspace) -> Profile:
         raise NotImplementedError
