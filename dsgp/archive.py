@@ -93,7 +93,7 @@ def read(path: Path, kind: str, version: int, build: Callable[[dict[str, Any]], 
             )
         else:
             return build(record)
-    except PermissionError:
+    except (PermissionError, ImportError):  # the file is sound
         raise
     except (*_DAMAGE, *_WRONG_SHAPE) as error:
         raise ValueError(

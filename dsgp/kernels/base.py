@@ -51,8 +51,8 @@ SplitBackward = Callable[[Values, np.ndarray], tuple[Values, np.ndarray]]
 class Kernel(Parameterised):
     """A covariance function.
 
-    A subclass is a dataclass that lists its `learned` fields and defines `start`, `matrix` and
-    `diagonal`. These see only the kernel's own columns.
+    A subclass is a dataclass that lists its `learned` fields and defines `start`, `matrix` and,
+    for speed, `diagonal`. These see only the kernel's own columns.
 
     Parameters
     ----------
@@ -123,6 +123,10 @@ class Kernel(Parameterised):
     def inverse_lengths(self, width: int) -> np.ndarray:
         """How fast the correlation falls along each input, as (D,); 0 where it does not."""
         return np.zeros(width)
+
+    def local_inverse_lengths(self, x: np.ndarray) -> np.ndarray:
+        """`inverse_lengths` near each row, as (n, D). Under a warp it differs from row to row."""
+        return np.broadcast_to(self.inverse_lengths(x.shape[1]), x.shape)
 
     def coordinates(self, x: np.ndarray) -> np.ndarray:
         """What `embed` returns: x in lengthscales, or x itself if the kernel has none."""
@@ -196,6 +200,10 @@ class Kernel(Parameterised):
         """`inverse_lengths`, on all the columns."""
         own_width = width if self.columns is None else len(self.columns)
         return self.widen(self.inverse_lengths(own_width), width)
+
+    def local_sensitivity(self, x: np.ndarray) -> np.ndarray:
+        """`local_inverse_lengths`, on all the columns."""
+        return self.widen(self.local_inverse_lengths(self.own(x)), x.shape[1])
 
     def coded_inputs(self) -> set[int]:
         """`own_coded_inputs`, as positions among all the columns."""

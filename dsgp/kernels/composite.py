@@ -63,6 +63,9 @@ class _Pair(Kernel):
     def inverse_lengths(self, width: int) -> np.ndarray:
         return np.maximum(self.k1.sensitivity(width), self.k2.sensitivity(width))
 
+    def local_inverse_lengths(self, x: np.ndarray) -> np.ndarray:
+        return np.maximum(self.k1.local_sensitivity(x), self.k2.local_sensitivity(x))
+
 
 class _PairRowEvaluator(RowEvaluator):
     kernel: _Pair

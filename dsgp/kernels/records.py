@@ -22,6 +22,10 @@ _DEFINITIONS: dict[str, set[str]] = {}
 _USER = "user."
 
 
+class MissingKernelError(ImportError, TypeError):
+    """A record is sound, but the class that it was saved from is not the one imported, if any."""
+
+
 def register(cls: type["Kernel"]) -> None:
     name = _stored_name(cls)
     _CLASSES[name] = cls
@@ -56,7 +60,7 @@ def to_record(kernel: "Kernel") -> Values:
 def from_record(record: Values) -> "Kernel":
     name = record["class"].removeprefix(_USER)
     if record["class"] not in _CLASSES:
-        raise TypeError(f"the kernel {name} is not one of dsgp's: import its class first")
+        raise MissingKernelError(f"the kernel {name} is not one of dsgp's: import its class first")
     parts = {name: from_record(part) for name, part in record["parts"].items()}
     params = {k: tuple(v) if isinstance(v, list) else v for k, v in record["params"].items()}
     kernel = _CLASSES[record["class"]](**params, **parts)
@@ -67,12 +71,12 @@ def from_record(record: Values) -> "Kernel":
     if probe:
         saved = probe["matrix"]
         if not np.allclose(_at_probe(kernel), saved, 0, 1e-6 * np.abs(saved).max(), equal_nan=True):
-            raise TypeError(
+            raise MissingKernelError(
                 f"the latest class named {name} ({' or '.join(definitions)}) does not compute the "
                 "kernel that was saved: import the class as it was, and no other of that name"
             )
     elif record["inputs"] is not None and len(definitions) > 1:
-        raise TypeError(
+        raise MissingKernelError(
             f"the saved kernel {name} could be {' or '.join(definitions)}: import only one of them"
         )
     return kernel

@@ -50,7 +50,7 @@ class Coordinates:
         units = np.ones(sum(value.size for value in self._origins.values()))
         if "inducing" in self.steps:
             z, spread = parameters.inducing, self.steps["inducing"].size
-            shortness = parameters.kernel.sensitivity(z.shape[1]) * spread
+            shortness = parameters.kernel.local_sensitivity(z) * spread
             units[-z.size :].reshape(z.shape)[:] = 1 / np.hypot(shortness, 1 / _LONGEST_STEP)
         return units
 

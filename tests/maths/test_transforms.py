@@ -172,6 +172,16 @@ def test_far_values_neither_squash_the_others_nor_set_the_scale(far):
     assert u.std() < 3 * bulk.std()
 
 
+def test_inducing_points_move_in_local_lengthscales():
+    x = X.copy()
+    x[3, 0] = 1e9
+    gp = dsgp.SparseGP(20, kernel=K.Warped(K.Matern52()), max_iter=40).fit(x, Y)
+    assert gp.score(x[4:], Y[4:]) > 0.95
+    kernel = moved(K.Sphere(K.Warped(K.SquaredExponential()), 1, 2) + K.Constant())
+    rates = np.linalg.norm(kernel.embed(B + np.array([1e-6, 0, 0])) - kernel.embed(B), axis=1)
+    assert_allclose(kernel.local_sensitivity(B)[:, 0], rates / 1e-6, rtol=1e-5)
+
+
 def test_warps_of_ties_and_times():
     rng = np.random.default_rng(0)
     for plain in (np.full(50, 7.0), rng.integers(0, 2, 50) * 3.0):

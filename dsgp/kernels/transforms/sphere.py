@@ -85,6 +85,11 @@ class Sphere(Transformed):
         moves = by_lon * direction[:, [self.lon]] + by_lat * direction[:, [self.lat]]
         return np.hstack([moves, direction[:, self._others(x.shape[1])]])
 
+    def local_inverse_lengths(self, x: np.ndarray) -> np.ndarray:
+        found = super().local_inverse_lengths(x).copy()
+        found[:, self._others(x.shape[1])] = self.kernel.local_sensitivity(self.mapped(x))[:, 3:]
+        return found
+
     def _others(self, width: int) -> list[int]:
         return [i for i in range(width) if i not in (self.lon, self.lat)]
 

@@ -110,6 +110,9 @@ class Warped(Transformed):
         gain = np.divide(after, before, out=np.ones(width), where=self._warped)
         return self.kernel.sensitivity(width) * gain
 
+    def local_inverse_lengths(self, x: np.ndarray) -> np.ndarray:
+        return self.tangent(x, self.kernel.local_sensitivity(self.mapped(x)))
+
     @property
     def _warped(self) -> np.ndarray:
         """(D,) whether each input is warped."""
