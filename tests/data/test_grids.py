@@ -35,8 +35,8 @@ PACKED = {"t2m": {"dtype": "i2", "scale_factor": 0.25, "add_offset": 200, "_Fill
 @pytest.fixture(params=["whole", "in blocks"], autouse=True)
 def block_size(request, monkeypatch):
     if request.param == "in blocks":
-        monkeypatch.setattr("dsgp.data.readers.xarray.variables.SMALL", 128)
-        monkeypatch.setattr("dsgp.data.readers.xarray.variables.BATCH_VALUES", 500)
+        monkeypatch.setattr("dsgp.data.readers.xarray.fields.SMALL", 128)
+        monkeypatch.setattr("dsgp.data.readers.xarray.fields.BATCH_VALUES", 500)
 
 
 def check(data):

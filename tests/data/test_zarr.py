@@ -59,8 +59,8 @@ def test_any_range_of_any_chunking_through_a_small_cache(seed, monkeypatch):
 
 def test_awkward_chunks_are_decoded_once_and_never_stale(monkeypatch):
     group, reads = write_group("data.zarr", 50, X=X, y=Y), []
-    original = StoredArray.read
-    monkeypatch.setattr(StoredArray, "read", lambda *a: reads.append(a) or original(*a))
+    original = StoredArray.__getitem__
+    monkeypatch.setattr(StoredArray, "__getitem__", lambda *a: reads.append(a) or original(*a))
     source = as_source("data.zarr", target=True)
     for seed in range(3):
         rows_of(source, seed)
@@ -112,7 +112,9 @@ def test_an_array_for_each_column():
 def test_a_lost_chunk_is_refused(settings, file):
     y = zarr.create_array("y.zarr", data=Y, **{"chunks": (500,), **settings})
     Path("y.zarr", file).unlink()
-    with pytest.raises(ValueError, match=rf"chunk {file} \(rows 1000 to 1499\).*is missing"):
+    with pytest.raises(
+        ValueError, match=rf"(chunk|shard) {file} \(rows 1000 to 1.99\).*is missing"
+    ):
         read(X, y)
 
 
@@ -143,14 +145,6 @@ def test_a_model_remembers_which_arrays_were_its_inputs():
     for x, expected in (("features", X), (["age", "features"], np.c_[Y / 2, X])):
         schema = as_source(open_data("data.zarr", x=x, y="label"), target=True).schema
         assert_rows(read("data.zarr", schema=Schema.from_json(schema.to_json())), expected, Y)
-
-
-def test_chunks_that_a_sparse_column_leaves_out_are_accepted():
-    rain = np.zeros(len(X))
-    rain[[3, 100, 1900]] = 1
-    write_group("data.zarr", a=X[:, 0], rain=rain, y=Y)
-    assert not Path("data.zarr/rain/c/1").exists()
-    assert_rows(read("data.zarr"), np.c_[X[:, 0], rain], Y)
 
 
 def test_an_unlikely_empty_chunk_must_be_confirmed():

@@ -4,18 +4,21 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from dask._task_spec import convert_legacy_graph
 from dask.task_spec import Task, TaskRef
 
+from dsgp.compat import as_tasks
 from dsgp.data.readers.arrays import unmasked
-from dsgp.data.readers.fields import Field, MemoryField, as_numbers, join, overlaps
+from dsgp.data.readers.fields import Field, MemoryField, Options, as_numbers, join, overlaps
+from dsgp.data.readers.zarr.guards import arrays_in, guarded
 from dsgp.data.storage import cache
 
 
 class DaskField(Field):
     lazy = True
 
-    def __init__(self, array: Any, label: str, name: str = "") -> None:
+    def __init__(self, array: Any, label: str, options: Options, name: str = "") -> None:
+        if found := arrays_in(array):
+            array, self.locations = guarded(array, options), [each.location for each in found]
         if np.isnan(array.shape).any():
             array = array.copy().compute_chunk_sizes()
         if array.dtype.kind in "OSUT":
@@ -35,9 +38,7 @@ class DaskField(Field):
 
     def graph(self) -> dict[Any, Any]:
         array = self.array
-        return convert_legacy_graph(
-            dict(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
-        )
+        return as_tasks(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
 
     def cut(self, start: int, stop: int) -> Any:
         found, rest = overlaps(self.edges, start, stop), (0,) * (self.array.ndim - 1)
@@ -57,6 +58,7 @@ def _rows(block: Any) -> np.ndarray:
 
 
 def _gather(like: MemoryField, wanted: list[tuple[int, int, int]], *blocks: Any) -> Field:
+    """A task's rows. For each of the `blocks`, `wanted` has a range of its rows and its length."""
     pieces = []
     for block, (first, last, n_rows) in zip(blocks, wanted, strict=True):
         if len(block) != n_rows:

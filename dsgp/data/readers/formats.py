@@ -15,7 +15,6 @@ from dsgp.data.readers.file_kinds import members
 from dsgp.data.readers.frames import ArrowFrame, DaskFrame, Frame
 from dsgp.data.readers.listing import data_files, partition_folders
 from dsgp.data.readers.raw import open_mapped, open_npy, open_npz
-from dsgp.data.readers.zarr.lost_chunks import guarded, locations_behind
 from dsgp.data.storage.location import ZARR_MARKS, Location
 from dsgp.extras import require
 
@@ -35,11 +34,11 @@ def open_any(source: Any, role: str, options: Options, as_array: bool = False) -
     if "zarr" in libraries:
         return _open_zarr(source, options)
     if "xarray" in libraries:
-        from dsgp.data.readers.xarray.variables import Variables
+        from dsgp.data.readers.xarray.variables import Variables, open_as_array
 
         if not (as_array and hasattr(source, "variable")):
             return Variables(source, role, options)
-        opened = open_any(source.data if source.chunks else source.values, role, options)
+        opened = open_as_array(source, options, partial(open_any, role=role, options=options))
         if isinstance(opened, Field) and (names := column_labels(source)):
             pairs = zip(opened.columns, names, strict=True)
             opened.columns, opened.named = tuple(replace(c, name=n) for c, n in pairs), True
@@ -47,9 +46,7 @@ def open_any(source: Any, role: str, options: Options, as_array: bool = False) -
     if "dask" in libraries and hasattr(source, "chunks"):
         from dsgp.data.readers.dask_array import DaskField
 
-        field = DaskField(guarded(source, options), role)
-        field.locations = locations_behind(source)
-        return field
+        return DaskField(source, role, options)
     if "pandas" in libraries or "dask" in libraries:
         if getattr(source, "ndim", 0) == 1 and hasattr(source, "to_frame"):
             source = source.to_frame()
@@ -88,7 +85,7 @@ def _libraries(source: Any) -> set[str]:
 def _joined(parts: Sequence[Any], role: str) -> Any:
     """Several data frames, or several of xarray's data sets, as one. None for any other list."""
     if all(hasattr(part, "data_vars") for part in parts):
-        from dsgp.data.readers.xarray.variables import combined
+        from dsgp.data.readers.xarray.files import combined
 
         return combined(parts, role)
     if not all(hasattr(part, "columns") and hasattr(part, "iloc") for part in parts):
@@ -108,15 +105,16 @@ def _joined(parts: Sequence[Any], role: str) -> Any:
 def _open_named(source: Any, names: Sequence[str], role: str, options: Options) -> Arrays:
     def field(name: str) -> Field:
         values, label = source[name], f"{role}[{name!r}]"
-        chunked = hasattr(values, "chunks") and _libraries(values) & {"zarr", "dask"}
+        chunked = hasattr(values, "chunks") and _libraries(values) & {"zarr", "dask", "xarray"}
         if not chunked or values.dtype.kind in "OSUT":
             return MemoryField(unmasked(values), label, name)
-        opened = open_any(values, label, options)
+        opened = open_any(values, label, options, as_array=True)
         assert isinstance(opened, Field)
         if values.ndim == 1:
             opened.columns, opened.named = (replace(opened.columns[0], name=name),), True
         elif not opened.named:
-            opened.describe_array(name, (opened.n_rows, len(opened.columns)), values.dtype)
+            columns = enumerate(opened.columns)
+            opened.columns = tuple(replace(c, name=f"{name}[{i}]") for i, c in columns)
         return opened
 
     return Arrays(role, names, field, options)
@@ -156,7 +154,7 @@ def _open_paths(paths: Any, options: Options) -> Dataset | Field:
             opened = ParquetTable(locations, folders, label, options)
         case "netcdf":
             require("xarray", "grids")
-            from dsgp.data.readers.xarray.variables import open_netcdf
+            from dsgp.data.readers.xarray.files import open_netcdf
 
             opened = open_netcdf(locations, label, options)
         case _:
@@ -187,6 +185,6 @@ def _one_below_another(parts: Sequence[Any], label: str, options: Options) -> Da
         return stack(label, parts, options)
     if any(isinstance(part, Field | Arrays) for part in parts):
         raise ValueError(f"{label} holds data of different kinds, which cannot be read as one")
-    from dsgp.data.readers.xarray.variables import join_stores
+    from dsgp.data.readers.xarray.files import join_stores
 
     return join_stores(parts, label, options)

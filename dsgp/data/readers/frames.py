@@ -116,7 +116,7 @@ class DaskFrame(Frame):
             da.from_delayed(convert(part, label), (n_rows, len(names)), np.float64)
             for part, label, (n_rows, _) in zip(parts, labels, found, strict=True)
         ]
-        field = DaskField(da.concatenate(blocks), self.label)
+        field = DaskField(da.concatenate(blocks), self.label, self.options)
         field.columns, field.problems, field.named = columns, problems, not self.positional
         return [[ref] for ref in field.refs]
 

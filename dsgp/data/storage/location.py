@@ -73,7 +73,8 @@ class Location:
         return display.printable(display.public_url(self.url))
 
     def __truediv__(self, name: str) -> Self:
-        return replace(self, url=f"{self.url}/{name}") if name else self
+        path, mark, query = self.url.partition("?") if self.on_web else (self.url, "", "")
+        return replace(self, url=f"{path.rstrip('/')}/{name}{mark}{query}") if name else self
 
     def with_ending(self, ending: str) -> Self:
         return replace(self, url=self.url + ending)
@@ -169,14 +170,8 @@ class Location:
             raise ValueError(f"{self} has been changed since it was opened: open it again")
 
     def store(self, *, read_only: bool = True) -> Any:
-        from zarr.core.sync import sync
-        from zarr.storage import FsspecStore, LocalStore, ZipStore
+        from zarr.storage import FsspecStore, LocalStore
 
-        if self.zipped:
-            if self.local:
-                return sync(ZipStore.open(self.url, mode="r"))
-            protocol = self.url.partition("://")[0]
-            return FsspecStore.from_url(f"zip://::{self.url}", {protocol: self.options}, True)
         if self.local:
             return LocalStore(self.url, read_only=read_only)
         return FsspecStore.from_url(self.url, self.options, read_only)

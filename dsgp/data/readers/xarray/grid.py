@@ -12,12 +12,17 @@ from dsgp.data.boxes import Box, box_shape, boxes
 from dsgp.data.readers.fields import join
 
 
-def spread(variable: Any, dims: Sequence[str], box: Box) -> np.ndarray:
-    """A variable's value at each point of a box of the grid, as rows. Other dimensions follow."""
+def broadcast_rows(
+    variable: Any, dims: Sequence[str], box: Box, convert: Callable[[Any], Any] = np.asarray
+) -> np.ndarray:
+    """A variable's value at each point of a box of the grid: (points, *its other dimensions).
+
+    `convert` is applied to the values before they are repeated.
+    """
     own = [dim for dim in dims if dim in variable.dims]
     other = [dim for dim in variable.dims if dim not in dims]
     picked = variable.isel({dim: box[dims.index(dim)] for dim in own}).compute(scheduler="sync")
-    values = picked.transpose(*own, *other).values
+    values = convert(picked.transpose(*own, *other).values)
     tail = values.shape[len(own) :]
     sides = (n if dim in own else 1 for dim, n in zip(dims, box_shape(box), strict=True))
     values = np.broadcast_to(values.reshape(*sides, *tail), (*box_shape(box), *tail))
@@ -27,8 +32,9 @@ def spread(variable: Any, dims: Sequence[str], box: Box) -> np.ndarray:
 class Grid:
     """Rows are the points of the grid in C order: the last dimension changes fastest."""
 
-    def __init__(self, dataset: Any, dims: Sequence[str], run: Callable[[Any], Any]) -> None:
-        self.dims, self._run = tuple(dims), run
+    def __init__(self, dataset: Any, dims: Sequence[str], load: Callable[[Any], Any]) -> None:
+        """`load` reads a coordinate into memory."""
+        self.dims, self._load = tuple(dims), load
         self.shape = tuple(dataset.sizes[dim] for dim in dims)
         coords = dataset.coords.variables
         # A stacked dimension's tuples cannot be stored, and its levels say the same.
@@ -41,8 +47,7 @@ class Grid:
     @cached_property
     def coords(self) -> dict[str, Any]:
         """The coordinates in memory, which only results need."""
-        found = self.variables.items()
-        return self._run(lambda: {name: v.to_base_variable().compute() for name, v in found})
+        return {name: self._load(variable) for name, variable in self.variables.items()}
 
     def shaped(self, values: Any, name: str) -> Any:
         dims = (*self.dims, f"{name}_index")[: len(self.dims) + values.ndim - 1]
@@ -65,5 +70,7 @@ class Grid:
             for dim, size in zip(self.dims, self.shape, strict=True)
         }
         places |= {name: variable for name, variable in self.coords.items() if variable.dims}
-        columns = {n: join([spread(v, self.dims, box) for box in found]) for n, v in places.items()}
+        columns = {
+            n: join([broadcast_rows(v, self.dims, box) for box in found]) for n, v in places.items()
+        }
         return {str(n): v.astype(str) if v.dtype.kind == "O" else v for n, v in columns.items()}

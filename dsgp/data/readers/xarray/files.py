@@ -1,0 +1,97 @@
+"""Opens NetCDF files and the zarr stores that xarray wrote, and joins several into one grid."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import xarray
+
+from dsgp.compat import close_files
+from dsgp.data.readers.fields import Options
+from dsgp.data.readers.xarray.cf import DECODING, Conventions, standardised
+from dsgp.data.readers.xarray.handle import DatasetHandle, NetcdfHandle
+from dsgp.data.readers.xarray.variables import Variables
+from dsgp.data.storage.location import Location
+
+
+def open_netcdf(locations: Sequence[Location], label: str, options: Options) -> Variables:
+    opener = partial(_open_netcdf, locations, label)
+    return Variables(NetcdfHandle(locations, opener), label, options)
+
+
+def open_store(ref: Any, path: str, options: Options) -> Variables:
+    """The group at `path` in the zarr store of a `StoreRef`."""
+    handle = DatasetHandle(ref.location, partial(_open_store, ref, path))
+    return Variables(handle, str(ref.location / path), options)
+
+
+def join_stores(parts: Sequence[Any], label: str, options: Options) -> Variables:
+    """The results of several calls of `open_store`, as one grid."""
+    opener = partial(_open_stores, [part.handle.opener for part in parts], label)
+    return Variables(DatasetHandle(parts[0].handle.location, opener), label, options)
+
+
+def combined(datasets: Sequence[Any], label: str) -> Any:
+    """Data sets that are pieces of one grid, put together by their coordinates."""
+    parts = [standardised(dataset) for dataset in datasets]
+    seen: dict[tuple[str, str], str] = {}
+    for part in parts:
+        for name, variable in part.variables.items():
+            facts = Conventions(variable).facts
+            for fact in ("unit", "calendar"):
+                if (own := facts.get(fact)) and seen.setdefault((name, fact), own) != own:
+                    raise ValueError(
+                        f"the {fact} of {name!r} is {seen[name, fact]!r} in one part of {label} "
+                        f"and {own!r} in another: convert them to one {fact} first"
+                    )
+    try:
+        return xarray.combine_by_coords(
+            parts,
+            join="exact",
+            data_vars="minimal",
+            coords="minimal",
+            compat="no_conflicts",
+            combine_attrs="override",
+        )
+    except ValueError as error:
+        raise ValueError(f"the parts of {label} do not make up one grid: {error}") from None
+
+
+def _opening(to_join: bool) -> dict[str, Any]:
+    """xarray's arguments. Joining needs Dask and indexes, which a lone data set does without."""
+    return {"chunks": {} if to_join else None, "create_default_indexes": to_join, **DECODING}
+
+
+def _open_netcdf(locations: Sequence[Location], label: str) -> Any:
+    parts: list[Any] = []
+
+    def close() -> None:
+        for part in parts:
+            close_files(part)
+
+    for place in locations:
+        file: Any = place.url if place.local else place.open()
+        try:
+            parts.append(xarray.open_dataset(file, cache=False, **_opening(len(locations) > 1)))
+        except ValueError as error:
+            close()
+            raise ValueError(f"cannot read {place} as NetCDF: {error}") from None
+    if len(parts) == 1:
+        return parts[0]
+    try:
+        dataset = combined(parts, label)
+    except ValueError:
+        close()
+        raise
+    dataset.set_close(close)
+    return dataset
+
+
+def _open_store(ref: Any, path: str, to_join: bool = False) -> Any:
+    settings = {"group": path or None, "consolidated": ref.location.on_web, **_opening(to_join)}
+    dataset = xarray.open_zarr(ref.store, **settings)
+    return dataset[sorted(dataset.variables)]
+
+
+def _open_stores(openers: Sequence[Callable[..., Any]], label: str) -> Any:
+    return combined([opener(to_join=True) for opener in openers], label)
