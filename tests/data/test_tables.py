@@ -173,7 +173,7 @@ def test_names_in_another_letter_case():
     ("text", "words"),
     [
         ("a,b,y\n1,2,3,4\n5,6,7,8\n", r"header .* has 3 names, but the rows below it have 4"),
-        ("1,2,3\n5,6,7\n", "has no header"),
+        ("1,2,3\n5,6,7\n", "no column 'y'. It has '0', '1', '2'"),
         ("a,y\n1,2,3\n", "has 2 names"),
         ('y,a\n1,b\n2,"c\n3,b\n4,b\n', "quote before 'c' that is never closed"),
         ("a,y\n5%,1\n7.5%,2\n", "'5%' is not a number"),
@@ -192,8 +192,6 @@ def test_names_in_another_letter_case():
         ("a,y\n01-31-24,1\n02-01-24,2\n", "date_format"),
         ("a,y\n31.01.24,1\n01.02.24,2\n", "date_format"),
         ("a,y\nJan-24,1\nFeb-24,2\n", "date_format"),
-        ("a,y\n" + "".join(f"id{i},1\n" for i in range(51)), "'a' is text with more than 50"),
-        ("a,y\n" + "west,1\n" * 9 + "West,1\n", "'West' in 1 rows beside 'west'"),
         ("a,y\nSão,1\n".encode("latin-1"), "not UTF-8"),
         ("°C,y\n1,2\n".encode("latin-1"), "not UTF-8"),
         ("a,y\n1,2\n3,4\n".encode("utf-16"), "not UTF-8"),
@@ -321,7 +319,7 @@ def test_converted_columns_may_have_the_names_of_the_arrays():
 
 
 def test_describe_reports_every_column_even_one_that_cannot_be_used():
-    frame = FRAME.assign(code=[f"c{i}" if i else None for i in range(N)])
+    frame = FRAME.assign(code=[f"{i} kg" if i else None for i in range(N)])
     frame.to_csv("data.csv", index=False)
     frame.to_parquet("data.parquet")
     for data in (frame, "data.csv", "data.parquet"):
@@ -331,4 +329,4 @@ def test_describe_reports_every_column_even_one_that_cannot_be_used():
         assert site["levels"] == sorted(set(FRAME.site))
         assert (depth["missing"], depth["max"]) == (1, FRAME.depth.max())
         assert code["missing"] == 1
-        assert "more than 50" in code["problem"]
+        assert "'1 kg' is not a number" in code["problem"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import date, datetime
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,7 @@ from dsgp.data.storage import cache
 from dsgp.data.text.parser import Parser, Where
 
 
-def to_arrow(values: Any) -> Any:
+def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
     """A NumPy array or pandas column. Objects of mixed types are read as they are written."""
     if isinstance(values, pa.ChunkedArray):
         return values
@@ -32,12 +32,18 @@ def to_arrow(values: Any) -> Any:
         values = values.array.to_timestamp()
     with suppress(pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
         array = pa.array(values, from_pandas=True)
-        # After one plain date, Arrow cuts the time of day off the rest.
-        if not (pa.types.is_date(array.type) and any(isinstance(v, datetime) for v in values)):
+        if not (values.dtype == object and pa.types.is_temporal(array.type) and _mixed(values)):
             return array
     return pa.array(
-        [None if v is None or str(v) in ("nan", "<NA>") else str(v) for v in values], pa.string()
+        [None if v is None or str(v) in ("nan", "<NA>", "NaT") else str(v) for v in values],
+        pa.string(),
     )
+
+
+def _mixed(times: Iterable[object]) -> bool:
+    """Whether there are several of: dates, zoned times, bare times. Arrow would make them alike."""
+    found = (time for time in times if isinstance(time, date) and time == time)  # not NaT
+    return len({(isinstance(t, datetime), not getattr(t, "tzinfo", None)) for t in found}) > 1
 
 
 class ParsedField(Field):
@@ -72,9 +78,9 @@ class ParsedField(Field):
 
 def parse(
     parsers: Sequence[Parser],
-    arrays: Iterable[Any],
+    arrays: Iterable[pa.Array],
     where: Where,
-    column: Callable[[str], Iterable[Any]] = lambda name: (),
+    column: Callable[[str], Iterable[pa.Array]] = lambda name: (),
 ) -> np.ndarray:
     """One batch as (rows, columns). `column` gives all of a column's batches, by name."""
     pairs = zip(parsers, arrays, strict=True)

@@ -1,50 +1,24 @@
-"""Where the table is in a text file: its separator, its line of names and its decimal mark."""
+"""Where the table is in a text file: its separator, its header, its decimal mark and its end."""
 
-import csv
 import io
-import lzma
 import re
-import zipfile
-import zlib
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
-import pyarrow as pa
+from dsgp.data.readers.csv.header import best_split, is_gap, is_value, long_cells, records
+from dsgp.data.readers.csv.stream import MAX_ROW_BYTES, SPACES, open_bytes, row_too_long
+from dsgp.data.storage.location import Location
+from dsgp.data.text.cells import LONGEST_VALUE
+from dsgp.data.text.numbers import decimal_marks
 
-from dsgp.data.storage.location import Location, zip_members
-from dsgp.data.text.parser import BLANKS
-from dsgp.data.text.spellings import decimal_marks
-
-HEAD_BYTES = 2**18
-_CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
-_VALUE = re.compile(r"(?i)[-+\u2212]?[.,]?\d[\d.,:/ etz+-]*")
-
-Line = tuple[int, list[str]]  # the number of a record's last line, and its cells
-
-
-@contextmanager
-def open_bytes(location: Location) -> Iterator[Any]:
-    """A file's bytes, decompressed."""
-    ending = location.name.lower().rpartition(".")[2]
-    try:
-        with location.reopen() as file:
-            if ending == "zip":
-                archive = zipfile.ZipFile(file)
-                yield archive.open(zip_members(archive)[0])
-            elif ending == "xz":
-                with lzma.LZMAFile(file) as stream:
-                    yield stream
-            else:
-                yield pa.input_stream(file, _CODECS[ending]) if ending in _CODECS else file
-    except (OSError, EOFError, zlib.error, zipfile.BadZipFile, lzma.LZMAError) as error:
-        # Arrow reports a damaged stream as a bare OSError.
-        if isinstance(error, OSError) and not re.search("(?i)compress|inflate", str(error)):
-            raise
-        raise ValueError(f"{location} is damaged or cut short: {error}") from None
+#: The layout is told from the file's head: this many characters, or more to hold `_HEAD_LINES`.
+_HEAD_CHARACTERS = 2**18
+_HEAD_LINES = 20
+#: The decimal mark is told from this many rows.
+_DECIMAL_ROWS = 500
+#: A message does not give the line of a later row than this, as finding it would be slow.
+_LAST_NUMBERED_ROW = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -53,7 +27,11 @@ class Layout:
     separator: str
     #: How many lines come before the data.
     skip: int
+    #: The header's names, or "0", "1", ... if it has none.
     names: list[str]
+    has_header: bool
+    #: The positions of the columns that hold numbers or times.
+    value_columns: list[int]
     #: The decimal marks that the first rows prove.
     marks: set[str]
     #: About how many bytes a row takes.
@@ -61,57 +39,81 @@ class Layout:
 
     def line(self, row: int, with_empty: bool) -> int | None:
         """The line on which a row ends. It reads the file, so it is only for an error message."""
-        if row > 2_000_000:
+        if row > _LAST_NUMBERED_ROW:
             return None
-        with open_bytes(self.location) as file:
+        width = len(self.names)
+        with open_bytes(self.location) as file, long_cells():
             text = io.TextIOWrapper(file, "utf-8-sig", errors="replace", newline="")
-            lines = (
+            numbers = (
                 number
-                for number, cells in _records(text, self.separator)
+                for number, cells in records(text, self.separator)
                 if number > self.skip
-                and (
-                    any(map(str.strip, cells))
-                    or (with_empty and max(len(cells), 1) == len(self.names))
-                )
+                and max(len(cells), 1) == width
+                and (with_empty or any(cells))
+                and not (self.separator == SPACES and cells[0].startswith("#"))
             )
-            return next(islice(lines, row, None), None)
+            return next(islice(numbers, row, None), None)
+
+    def without_notes(self, tail: bytes, na_values: Collection[str]) -> bytes:
+        """The last lines of the file, less any legend or notes below the table."""
+        lines = tail.splitlines(keepends=True)
+        below: list[tuple[str, list[str]]] = []  # the lines after the last row, from the end up
+        with long_cells():
+            for line in (line.decode(errors="replace") for line in reversed(lines)):
+                cells = next(records([line], self.separator)).cells
+                if self._is_row(cells, na_values):
+                    break
+                below.append((line, cells))
+        after_gap = False
+        for count, (line, cells) in reversed(list(enumerate(below, 1))):
+            if not any(cells):
+                after_gap = True
+            elif self._starts_notes(cells, after_gap):
+                notes = "".join(line for line, _ in below[:count])
+                # An odd quote closes a cell that began in the row above.
+                if notes.count('"') % 2 == 0 and re.search(r"\S\s+\S|[:=`#]", notes):
+                    return b"".join(lines[:-count])
+        return tail
+
+    def _is_row(self, cells: list[str], na_values: Collection[str]) -> bool:
+        """Whether a line is a row, even a broken one: it mostly has values where rows have."""
+        if not self.value_columns:
+            return len(cells) == len(self.names) and any(cells) and not cells[0].startswith("`")
+        filled = [cells[i] for i in self.value_columns if i < len(cells) and cells[i]]
+        values = sum(is_value(cell) or is_gap(cell, na_values) for cell in filled)
+        return 0 < len(filled) <= 2 * values and not cells[0].startswith("#")
+
+    def _starts_notes(self, cells: list[str], after_gap: bool) -> bool:
+        """Whether a line with no values is a note, and not a row with blanks or one cut short."""
+        if after_gap or re.search(r"^(#|```|\*+ ?\w)|: |:$| = ", " ".join(cells[:2]).strip()):
+            return True
+        if len(self.names) == 1 or (len(cells) == len(self.names) and any(cells[1:])):
+            return False
+        is_prose = len(cells) != len(self.names) and len(" ".join(cells).split()) > len(cells) + 1
+        return is_prose or 0 in self.value_columns
 
 
-def _records(text: Any, separator: str) -> Iterator[Line]:
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
-    try:
-        yield from ((reader.line_num, cells) for cells in reader)
-    except csv.Error:  # an unclosed quote: the reader of the whole file says where
-        return
-
-
-def find_layout(location: Location) -> Layout:
-    text, whole = _head(location)
-    found = {}
-    for separator in "\t;|,":
-        lines = list(_records(io.StringIO(text, newline=""), separator))[: None if whole else -1]
-        lines = [
-            (n, [c.strip() for c in cells]) for n, cells in lines if any(map(str.strip, cells))
-        ]
-        if not lines:
-            raise ValueError(f"{location} is empty")
-        # Notes above the table can be many, so the last lines tell its width.
-        width, count = Counter(len(cells) for _, cells in lines[:-51:-1]).most_common(1)[0]
-        header = _header(lines, width)
-        found[separator] = (
-            (width > 1 and header is not None, width > 1, count),
-            lines,
-            width,
-            header,
-        )
-    separator = max(found, key=lambda s: found[s][0])
-    _, lines, width, header = found[separator]
-    if header is None:
-        raise _no_header(location, lines, width)
-    skip, names = lines[header]
-    marks = decimal_marks(cell for _, cells in lines[header + 1 :][:500] for cell in cells)
-    names = [names[0].removeprefix("# "), *names[1:], *[""] * width][:width]  # as NumPy writes it
-    return Layout(location, separator, skip, names, marks, len(text) // len(lines))
+def find_layout(location: Location, na_values: Collection[str]) -> Layout:
+    head, whole = _head(location)
+    split = best_split(head, whole, na_values)
+    if not split.lines:
+        raise ValueError(f"{location} is empty") if whole else row_too_long(location)
+    if split.start is None:
+        raise split.fault(str(location))
+    width, rows = split.width, split.lines[split.start :]
+    names = [*split.names, *[""] * width][:width] if split.names else list(map(str, range(width)))
+    return Layout(
+        location,
+        split.separator,
+        split.lines[split.start - 1].number if split.start else split.lines[0].number - 1,
+        names,
+        has_header=bool(split.names),
+        value_columns=split.value_columns,
+        marks=decimal_marks(
+            cell[:LONGEST_VALUE] for _, cells in rows[:_DECIMAL_ROWS] for cell in cells
+        ),
+        row_bytes=len(head) // len(split.lines),
+    )
 
 
 def _head(location: Location) -> tuple[str, bool]:
@@ -119,49 +121,11 @@ def _head(location: Location) -> tuple[str, bool]:
     try:
         with open_bytes(location) as file:
             text = io.TextIOWrapper(file, "utf-8-sig", newline="")
-            head = more = text.read(HEAD_BYTES)
-            while more and max(head.count("\n"), head.count("\r")) < 20 and len(head) < 2**26:
+            head = more = text.read(_HEAD_CHARACTERS)
+            while more and max(map(head.count, "\n\r")) < _HEAD_LINES and len(head) < MAX_ROW_BYTES:
                 head += (more := text.read(len(head)))
             return head, not text.read(1)
     except UnicodeDecodeError:
         raise ValueError(
             f"{location} is not UTF-8 text: save it as CSV with the UTF-8 encoding"
         ) from None
-
-
-def _header(lines: list[Line], width: int) -> int | None:
-    """The first line that names every column that has values, but for an index at the left."""
-    rows = [cells for _, cells in lines[-50:] if len(cells) == width]
-    filled = [i for i in range(width) if any(cells[i] for cells in rows)]
-    for at, (_, cells) in enumerate(lines):
-        named = {i for i, cell in enumerate(cells) if cell}
-        if named >= set(filled) - {0} and max(named) < width and not _is_note(cells, width):
-            return None if _is_data(cells, rows[-1]) else at
-    return None
-
-
-def _is_note(cells: list[str], width: int) -> bool:
-    return len(cells) < width and (len(cells) == 1 or cells[0].startswith("#"))
-
-
-def _is_data(cells: list[str], row: list[str]) -> bool:
-    """Whether a line has values wherever a row of data has. pandas names columns 0, 1, 2, ..."""
-    names = [cell for cell in cells if cell]
-    if names == [str(i) for i in range(len(names))]:
-        return False
-    values = [c for c, below in zip(cells, row, strict=False) if _VALUE.fullmatch(below)]
-    return any(map(_VALUE.fullmatch, values)) and all(
-        _VALUE.fullmatch(c) or c in BLANKS for c in values
-    )
-
-
-def _no_header(location: Location, lines: list[Line], width: int) -> ValueError:
-    last = next(cells for _, cells in reversed(lines) if len(cells) == width)
-    first = next((i for i, (_, c) in enumerate(lines) if len(c) == width and _is_data(c, last)), 1)
-    if not first:
-        return ValueError(f"{location} has no header: add a first line that names the columns")
-    number, cells = lines[first - 1]
-    return ValueError(
-        f"the header of {location} (line {number}) has {sum(map(bool, cells))} names, but the rows "
-        f"below it have {width} columns. Give each column a name, so that none is shifted"
-    )

@@ -1,40 +1,43 @@
 """CSV files, parsed once by Arrow into a scratch file of numbers."""
 
 import re
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from dataclasses import replace
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from dsgp.data.readers.csv.layout import Layout, find_layout, open_bytes
+from dsgp.data.readers.csv.layout import Layout, find_layout
+from dsgp.data.readers.csv.stream import MAX_ROW_BYTES, open_table, row_too_long
 from dsgp.data.readers.fields import Options, Ref, Table, overlaps
 from dsgp.data.readers.raw import RawField, Scratch
 from dsgp.data.readers.table import finish, parse
 from dsgp.data.schema import Column
 from dsgp.data.storage.location import Location
-from dsgp.data.text.parser import BLANKS, Parser
-from dsgp.data.text.spellings import matches
+from dsgp.data.text.cells import matches, quoted
+from dsgp.data.text.parser import Parser
 
+#: A batch is this many bytes of text or, if that is more, about this many rows.
+_BATCH_BYTES = 2**21
+_BATCH_ROWS = 64
 _TOTAL = r"(?i)^\s*(grand |sub)?(totals?|sum):?\s*$"
 
 
 class CsvFile:
-    """Some columns of one file, as Arrow's bytes."""
+    """Some columns of one file, as Arrow's bytes. `names` gives each one's name in the header."""
 
     def __init__(self, layout: Layout, names: Mapping[str, str], options: Options) -> None:
         self.layout, self.options = layout, options
+        counts, positions = Counter(layout.names), {n: i for i, n in enumerate(layout.names)}
         for name in names.values():
-            if layout.names.count(name) != 1:
-                fault = "twice" if name in layout.names else "missing"
+            if counts[name] != 1:
+                fault = "twice" if counts[name] else "missing"
                 raise ValueError(f"column {name!r} is {fault} in the header of {layout.location}")
-        self.positions = {name: layout.names.index(own) for name, own in names.items()}
+        self.positions = {name: positions[own] for name, own in names.items()}
 
     def where(self, row: int) -> str:
         try:
@@ -45,74 +48,79 @@ class CsvFile:
             line = None
         return f"{self.layout.location}, row {row}" + (f" (line {line})" if line else "")
 
-    def column(self, name: str) -> Iterator[Any]:
+    def column(self, name: str) -> Iterator[pa.Array]:
         return (batch.column(self.positions[name]) for batch in self.batches())
 
-    def batches(self) -> Iterator[Any]:
-        """The rows of data: not the empty rows below them, and never a row of totals."""
-        waiting, last = [], None
-        for batch, filled in self._marked():
-            if filled is not None:
-                if not self.options.row_for_row:
-                    batch = batch.take(pc.indices_nonzero(filled))
-                elif not (ends := pc.indices_nonzero(filled)):
-                    waiting.append(batch)
-                    continue
-                else:
-                    end = ends[-1].as_py() + 1
-                    yield from (*waiting, last := batch.slice(0, end))
-                    waiting = [batch.slice(end)]
-                    continue
-            if len(batch):
-                yield from (*waiting, last := batch)
-                waiting = []
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """The rows of data. Rows of empty cells count only under `row_for_row`, above the last."""
+        empty: list[pa.RecordBatch] = []  # such rows wait here until a row of data follows them
+        last = None
+        for batch in self._all_rows():
+            end, filled = len(batch), _filled(batch)
+            if filled is not None and not self.options.row_for_row:
+                batch = batch.filter(filled)
+                end = len(batch)
+            elif filled is not None:
+                end = pc.indices_nonzero(filled)[-1].as_py() + 1 if filled.true_count else 0
+            if end:
+                yield from (*empty, last := batch.slice(0, end))
+                empty = []
+            if end < len(batch):
+                empty.append(batch.slice(end))
         if last is not None:
             self._check_end(last)
 
-    def _marked(self) -> Iterator[tuple[Any, Any]]:
-        """Each batch, and which of its rows have anything written in them, or None if all have.
-
-        A row of `NA` is a row. Only a second reading, started if need be, tells it from none.
-        """
-        with closing(self._blocks(as_written=True)) as again:
-            numbered = enumerate(again)
-            for i, batch in enumerate(self._blocks()):
-                filled = _filled(batch)
-                if filled is not None:
-                    filled = _filled(next(written for k, written in numbered if k == i))
-                yield batch, filled
-
-    def _check_end(self, batch: Any) -> None:
+    def _check_end(self, batch: pa.RecordBatch) -> None:
         location, separator = self.layout.location, self.layout.separator.encode()
         for cells in batch.columns:
-            if (found := matches(cells, _TOTAL))[-1] and found.sum() == 1:
+            ending = (cells[-1].as_py() or b"").decode(errors="replace")
+            if re.match(_TOTAL, ending) and matches(cells, _TOTAL).sum() == 1:
                 raise ValueError(f"the last row of {location} holds totals: remove it")
         first, *more = (batch.columns[-1][-1].as_py() or b" ").splitlines()
         if more and more[-1].count(separator) == batch.num_columns - 1:
             raise ValueError(
-                f"{location} has a quote before {first.decode(errors='replace')!r} that is never "
-                "closed, which hides the rows below it"
+                f"{location} has a quote before {quoted(first.decode(errors='replace'))} that is "
+                "never closed, which hides the rows below it"
             )
 
-    def _blocks(self, as_written: bool = False) -> Generator[Any, None, None]:
+    def _all_rows(self) -> Iterator[pa.RecordBatch]:
+        """Arrow needs each row to fit in a batch, so a longer row starts it again with more."""
+        location, given = self.layout.location, 0
+        size = min(max(_BATCH_BYTES, _BATCH_ROWS * self.layout.row_bytes), MAX_ROW_BYTES)
+        while True:
+            seen = 0
+            try:
+                for batch in self._split(size):
+                    seen += len(batch)
+                    if seen > given:
+                        yield batch.slice(len(batch) - (seen - given))
+                        given = seen
+                return
+            except pa.ArrowInvalid as error:
+                if re.search("Empty CSV|Could not skip", str(error)):
+                    return
+                if "straddl" not in str(error):
+                    raise ValueError(f"cannot read {location}: {error}") from None
+            if size == MAX_ROW_BYTES:
+                raise row_too_long(location)
+            size = min(4 * size, MAX_ROW_BYTES)
+
+    def _split(self, batch_bytes: int) -> Iterator[pa.RecordBatch]:
         layout, faults = self.layout, []
         width = len(layout.names)
 
-        def misfit(row: Any) -> str:
-            if not row.text.replace(layout.separator, "").strip():
+        def misfit(row: pa.csv.InvalidRow) -> str:
+            if not row.text.replace(layout.separator, "").strip() or row.text.startswith("# "):
                 return "skip"
             faults.append(
                 f"line {row.number} of {layout.location} has {row.actual_columns} cells, but the "
-                f"header has {width}: {row.text[:80]!r}"
+                f"{'header' if layout.has_header else 'first row'} has {width}: {quoted(row.text)}"
             )
             return "error"
 
         keys = [str(i) for i in range(width)]
         reading = pa.csv.ReadOptions(
-            use_threads=False,
-            block_size=max(2**21, 64 * layout.row_bytes),
-            skip_rows=layout.skip,
-            column_names=keys,
+            use_threads=False, block_size=batch_bytes, skip_rows=layout.skip, column_names=keys
         )
         parsing = pa.csv.ParseOptions(
             delimiter=layout.separator,
@@ -122,21 +130,26 @@ class CsvFile:
         )
         converting = pa.csv.ConvertOptions(
             column_types=dict.fromkeys(keys, pa.binary()),
-            null_values=[""] if as_written else BLANKS,
+            null_values=[""],
             strings_can_be_null=True,
-            quoted_strings_can_be_null=not as_written,
+            quoted_strings_can_be_null=False,
         )
+        without_notes = partial(layout.without_notes, na_values=_na_values(self.options))
         try:
-            with open_bytes(layout.location) as file:
+            with open_table(layout.location, layout.separator, without_notes) as file:
                 yield from _ahead(pa.csv.open_csv(file, reading, parsing, converting))
-        except pa.ArrowInvalid as error:
-            if faults or not re.search("Empty CSV|Could not skip", str(error)):
-                raise ValueError(
-                    faults[0] if faults else f"cannot read {layout.location}: {error}"
-                ) from None
+        except pa.ArrowInvalid:
+            if faults:
+                raise ValueError(faults[0]) from None
+            raise
 
 
-def _ahead(batches: Iterator[Any]) -> Iterator[Any]:
+def _na_values(options: Options) -> set[str]:
+    """The cells that the user has declared missing, in any column."""
+    return set(options.na_values).union(*options.column_na_values.values())
+
+
+def _ahead(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """The same batches, each split into cells while the one before is turned into numbers."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, batches, None)
@@ -145,8 +158,8 @@ def _ahead(batches: Iterator[Any]) -> Iterator[Any]:
             yield batch
 
 
-def _filled(batch: Any) -> Any:
-    """Which rows have any value, or None if all have."""
+def _filled(batch: pa.RecordBatch) -> pa.BooleanArray | None:
+    """Which rows have anything written in them, or None if all have."""
     if any(not cells.null_count for cells in batch.columns):
         return None
     filled = reduce(pc.or_, (cells.is_valid() for cells in batch.columns))
@@ -160,7 +173,7 @@ def _numbers(
     for file in files:
         first = 0
         for parser in parsers:
-            _adapt(parser, file)
+            parser.start_file(file.layout.marks, file.layout.separator)
         for batch in file.batches():
             arrays = [batch.column(i) for i in file.positions.values()]
             yield parse(parsers, arrays, lambda row: file.where(first + row), file.column)  # noqa: B023
@@ -168,23 +181,17 @@ def _numbers(
         edges.append(edges[-1] + first)
 
 
-def _adapt(parser: Parser, file: CsvFile) -> None:
-    """Each file has its own decimal mark and order of day and month."""
-    marks, decimal = file.layout.marks, file.options.decimal
-    decimal = decimal or (next(iter(marks)) if len(marks) == 1 else None)
-    parser.options, parser.day_first = replace(file.options, decimal=decimal), None
-    parser.points = decimal == "." or (not decimal and not marks and file.layout.separator != ";")
-
-
 class CsvField(RawField):
     def __init__(self, files: Sequence[CsvFile], label: str, parsers: Sequence[Parser]) -> None:
         self.files, self.edges = files, [0]
-        scratch = Scratch(
-            _numbers(files, parsers, self.edges), partial(_numbers, files, parsers, [0])
-        )
+        again = partial(_numbers, files, parsers, [0])
+        scratch = Scratch(_numbers(files, parsers, self.edges), again)
+        columns, problems = finish(parsers)
+        if any(parser.stale for parser in parsers):
+            scratch = Scratch(again(), again)
         shape = (self.edges[-1], len(parsers))
         super().__init__(scratch, label, "", (shape, False, np.dtype(np.float64)))
-        (self.columns, self.problems), self.named = finish(parsers), True
+        self.columns, self.problems, self.named = columns, problems, files[0].layout.has_header
         self.layout = f"text separated by {files[0].layout.separator!r}"
 
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -197,12 +204,21 @@ class CsvField(RawField):
 
 class CsvTable(Table):
     def __init__(self, locations: Sequence[Location], label: str, options: Options) -> None:
-        self.layouts = [place.attempt(partial(find_layout, place)) for place in locations]
+        find = partial(find_layout, na_values=_na_values(options))
+        self.layouts = [place.attempt(partial(find, place)) for place in locations]
         self.label, self.options = label, options
-        self.names = list(self.layouts[0].names)
+        first = self.layouts[0]
+        self.names, self.positional = list(first.names), not first.has_header
+        for other in self.layouts:
+            if not (first.has_header and other.has_header) and other.names != first.names:
+                raise ValueError(
+                    f"{other.location} does not have the same columns as {first.location}: each "
+                    "needs a header, or none has one and all are as wide"
+                )
 
     def columns(self, names: Sequence[str], known: Mapping[str, Column]) -> list[list[Ref]]:
-        own = {name: self.layouts[0].names[self.names.index(name)] for name in names}
+        in_header = dict(zip(self.names, self.layouts[0].names, strict=True))
+        own = {name: in_header[name] for name in names}
         files = [CsvFile(layout, own, self.options) for layout in self.layouts]
 
         def field() -> CsvField:
