@@ -1,52 +1,15 @@
 """convert, and info on data."""
 
-from functools import wraps
 from typing import Any
 
 import click
 
 from dsgp.cli import options
-from dsgp.cli.options import Command, print_json, say
-
-
-def reading(command: Command) -> Command:
-    """Adds the options that settle how ambiguous data is read. It goes below `options.data`."""
-
-    @options.stacked(
-        click.option("--categorical", metavar="A,B", help="Columns of numbers that are levels."),
-        click.option("--na-values", metavar="A,B", help="Words or numbers that mean missing."),
-        click.option(
-            "--decimal",
-            type=click.Choice([".", ","]),
-            help="The decimal mark, where 1,234 could be read either way.",
-        ),
-        click.option(
-            "--date-format",
-            metavar="FORMAT",
-            help="Such as %d/%m/%Y, where 01/02/2024 could be read either way.",
-        ),
-        click.option(
-            "--absent-chunks",
-            type=click.Choice(["check", "fill"]),
-            default="check",
-            help="fill confirms that a zarr store's absent chunks hold only the fill value.",
-        ),
-    )
-    @wraps(command)
-    def settled(data: Any, **rest: Any) -> Any:
-        from dsgp.data import open_data
-
-        given = {name: rest.pop(name) for name in ("decimal", "date_format", "absent_chunks")}
-        given |= {name: options.split(rest.pop(name)) for name in ("categorical", "na_values")}
-        plain = not any(value not in (None, "check") for value in given.values())
-        return command(data=data if plain else open_data(data, **given), **rest)
-
-    return settled
+from dsgp.cli.options import print_json, say
 
 
 @click.command(short_help="Copy data into a zarr store that is quick to read.")
 @options.data
-@reading
 @click.argument("output", metavar="OUT.zarr")
 @options.overwrite
 def convert(data: Any, output: str, overwrite: bool) -> None:
@@ -63,10 +26,10 @@ def convert(data: Any, output: str, overwrite: bool) -> None:
     say(f"Wrote {source.n_rows:,} rows to {output}{target}")
 
 
-def describe_data(data: Any, as_json: bool) -> None:
-    from dsgp.data import describe
+def describe_data(path: str, as_json: bool, **reading: Any) -> None:
+    from dsgp.data import describe, open_data
 
-    found = describe(data)
+    found = describe(open_data(path, **reading))
     if as_json:
         print_json(found)
         return

@@ -25,7 +25,6 @@ _METHODS = ["tight", "vfe", "fitc", "pep", "dtc", "sor", "svgp"]
 
 @click.command(short_help="Fit a model to data.", context_settings={"show_default": True})
 @options.data
-@data_commands.reading
 @click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")
 @click.option(
     "-m", "--n-inducing", type=click.IntRange(1), default=256, metavar="M", help="Inducing points."
@@ -124,15 +123,7 @@ def _training_source(data: Any, output: Path, labels: bool) -> Any:
 
     if output.exists() and Path(data.source).exists() and output.samefile(data.source):
         raise click.UsageError(f"{output} is the data: write the model somewhere else")
-    try:
-        source = as_source(data, target=True, labels=labels)
-    except ValueError as error:
-        if "requires y" not in str(error):
-            raise
-        choices = str(error).partition("y is None")[2]
-        raise click.UsageError(
-            f"--y is needed, to say which column is the target{choices}"
-        ) from error
+    source = as_source(data, target=True, labels=labels)
     if source.schema.named:
         say(f"Inputs: {', '.join(column.name for column in source.schema.columns)}")
     return source
@@ -141,7 +132,6 @@ def _training_source(data: Any, output: Path, labels: bool) -> Any:
 @click.command()
 @click.argument("model_path", metavar="MODEL")
 @options.data
-@data_commands.reading
 @click.option("-o", "--output", required=True, metavar="OUT", help="A .zarr, .parquet or .csv.")
 @click.option("--latent", is_flag=True, help="Give the function's std, without the noise.")
 @options.missing
@@ -166,7 +156,7 @@ def predict(
         raise click.UsageError(f"end the output's name in .zarr, .parquet or .csv, not {output!r}")
     check_output(output, overwrite)
     model = file.load(model_path)
-    source = model.source(data, target=False)
+    source = model.source(data, target=False, noisy=not latent)
     with connect as client, Progress("predict", True) as progress:
         passes = model.passes(source, client, missing or model.settings.missing)
 
@@ -187,7 +177,6 @@ def predict(
 @click.command()
 @click.argument("model_path", metavar="MODEL")
 @options.data
-@data_commands.reading
 @options.missing
 @options.as_json
 @cluster.options
@@ -214,14 +203,14 @@ def print_scores(scores: dict[str, Any]) -> None:
 
 @click.command()
 @click.argument("data", metavar="MODEL|DATA")
-@data_commands.reading
+@options.reading
 @options.as_json
-def info(data: Any, as_json: bool) -> None:
+def info(data: str, as_json: bool, **reading: Any) -> None:
     """Describe a model, or a data set."""
     from dsgp.archive import is_archive
 
     if not (isinstance(data, str) and (data.endswith(".dsgp") or is_archive(Path(data)))):
-        data_commands.describe_data(data, as_json)
+        data_commands.describe_data(data, as_json, **reading)
         return
     from dsgp.model import file, summary
 
@@ -235,7 +224,6 @@ def info(data: Any, as_json: bool) -> None:
 @click.command()
 @click.argument("model_path", metavar="MODEL")
 @options.data
-@data_commands.reading
 @click.option("-o", "--output", metavar="MODEL", help="The file to write.  [default: MODEL itself]")
 @options.missing
 @options.overwrite

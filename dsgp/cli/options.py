@@ -31,9 +31,15 @@ def print_json(record: dict[str, Any]) -> None:
     click.echo(json.dumps(finite, indent=2))
 
 
-def split(items: str | None) -> list[str] | None:
+def _items(_context: object, _option: object, text: str | None) -> list[str] | None:
     """The items of an option such as `--x a,b`."""
-    return [item.strip() for item in items.split(",")] if items else None
+    return [item.strip() for item in text.split(",")] if text else None
+
+
+def _name_or_number(_context: object, _option: object, text: str | None) -> str | float | None:
+    with suppress(ValueError):
+        return text and float(text)
+    return text
 
 
 def stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -54,26 +60,88 @@ missing = click.option(
 )
 
 
+#: The options that say how to read data, by the names that `open_data` has for them.
+_READING = {
+    "categorical": click.option(
+        "--categorical", metavar="A,B", callback=_items, help="Columns of numbers that are levels."
+    ),
+    "na_values": click.option(
+        "--na-values", metavar="A,B", callback=_items, help="Words or numbers that mean missing."
+    ),
+    "decimal": click.option(
+        "--decimal",
+        type=click.Choice([".", ","]),
+        help="The decimal mark, where 1,234 could be read either way.",
+    ),
+    "date_format": click.option(
+        "--date-format",
+        metavar="FORMAT",
+        help="Such as %d/%m/%Y, where 01/02/2024 could be read either way.",
+    ),
+    "absent_chunks": click.option(
+        "--absent-chunks",
+        type=click.Choice(["check", "fill"]),
+        default="check",
+        help="fill confirms that a zarr store's absent chunks hold only the fill value.",
+    ),
+}
+#: The options that give columns their roles, likewise.
+_ROLES = {
+    "y": click.option("--y", metavar="NAME", help="The target's column, array or variable."),
+    "x": click.option(
+        "--x", metavar="A,B,C", callback=_items, help="The inputs.  [default: the other columns]"
+    ),
+    "exclude": click.option(
+        "--exclude", metavar="A,B", callback=_items, help="Columns to leave out of the inputs."
+    ),
+    "y_variance": click.option(
+        "--y-variance",
+        metavar="NAME",
+        callback=_name_or_number,
+        help="Each row's known noise variance, or one number.",
+    ),
+    "sample_weight": click.option(
+        "--sample-weight", metavar="NAME", help="Each row's weight: 2 is the row twice."
+    ),
+    "exposure": click.option(
+        "--exposure",
+        metavar="NAME",
+        callback=_name_or_number,
+        help="For counts: the column to which they are proportional, or one number.",
+    ),
+    "real_values": click.option(
+        "--real-values",
+        metavar="A,B",
+        callback=_items,
+        help="Values of the target, such as -999, that are not codes for gaps.",
+    ),
+}
+reading = stacked(*_READING.values())
+
+
 def data(command: Command) -> Command:
     """Adds DATA and the options for reading it. The command gets what `open_data` returns."""
 
-    @stacked(
-        click.argument("data"),
-        click.option("--y", metavar="NAME", help="The target's column, array or variable."),
-        click.option("--x", metavar="A,B,C", help="The inputs.  [default: the other columns]"),
-        click.option("--exclude", metavar="A,B", help="Columns to leave out of the inputs."),
-        click.option(
-            "--y-variance", metavar="NAME", help="Each row's known noise variance, or one number."
-        ),
-    )
+    @stacked(click.argument("data"), *_ROLES.values(), reading)
     @wraps(command)
-    def opened(data: Any, x: str | None, y: str | None, y_variance: Any, **rest: Any) -> Any:
-        from dsgp.data import open_data
+    def with_data(data: str, **rest: Any) -> Any:
+        from dsgp.data import MissingTarget
 
-        with suppress(TypeError, ValueError):
-            y_variance = float(y_variance)
-        exclude = split(rest.pop("exclude"))
-        data = open_data(data, x=split(x), y=y, y_variance=y_variance, exclude=exclude)
-        return command(data=data, **rest)
+        opened = _open(data, **{name: rest.pop(name) for name in _ROLES | _READING})
+        try:
+            return command(data=opened, **rest)
+        except MissingTarget as error:
+            message = f"--y is needed, to say which column is the target{error.choice}"
+            raise click.UsageError(message) from error
 
-    return opened
+    return with_data
+
+
+def _open(path: str, y: str | None, **choices: Any) -> Any:
+    from dsgp.data import open_data
+
+    if y and "," in y:
+        with suppress(ValueError):  # one column's name may have a comma in it
+            return open_data(path, y=y, **choices)
+        return open_data(path, y=_items(None, None, y), **choices)
+    return open_data(path, y=y, **choices)

@@ -1,10 +1,14 @@
 """The names and kinds of a data set's columns: what a model remembers of its data."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 Kind = Literal["number", "time", "text"]
+#: What a column can be other than an input, by the name of the argument that gives it.
+Role = Literal["y", "y_variance", "sample_weight", "exposure"]
+ROLES: tuple[Role, ...] = get_args(Role)
+MAX_LEVELS = 1_000_000
 KIND_WORDS = {"number": "numbers", "time": "times", "text": "text"}
 #: The newest version of the `dsgp` attribute, which is on every array that dsgp writes.
 STORE_VERSION = 1
@@ -38,6 +42,8 @@ class Column:
     day_first: bool | None = field(default=None, compare=False)
     #: Of numbers read from text: the decimal mark, if it was given or the text showed it.
     decimal: str | None = field(default=None, compare=False)
+    #: The words and numbers that the user declared to mean "missing".
+    na_values: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def input_names(self) -> list[str]:
@@ -45,10 +51,17 @@ class Column:
             return [f"{self.name}={level}" for level in self.levels]
         return [self.name]
 
+    def to_json(self) -> dict[str, Any]:
+        facts = {name: getattr(self, name) for name in _FACTS}
+        stated = {"name": self.name, "kind": self.kind, "levels": list(self.levels)}
+        return stated | facts | {"na_values": list(self.na_values)}
+
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:
+        """A fact that the record lacks is unknown."""
         facts = {name: record.get(name) for name in _FACTS}
-        return cls(record["name"], record["kind"], tuple(record["levels"]), **facts)
+        levels, na_values = tuple(record["levels"]), tuple(record.get("na_values", ()))
+        return cls(record["name"], record["kind"], levels, na_values=na_values, **facts)
 
 
 _FACTS = ("zone", "calendar", "unit", "standard_name", "date_format", "day_first", "decimal")
@@ -56,21 +69,24 @@ _FACTS = ("zone", "calendar", "unit", "standard_name", "date_format", "day_first
 
 @dataclass(frozen=True)
 class Schema:
-    """The input columns, and the names of the target and its known variance, if any.
+    """The input columns, and the columns in each other role.
 
-    `named` is false where the data has no column names and they are made up as x0, x1, ...
+    `named` is false where the inputs have no names and they are made up as x0, x1, ... A column
+    in another role that came as a bare array has the name "".
     """
 
     columns: tuple[Column, ...]
     named: bool = True
-    target: str | None = None
-    variance: str | None = None
+    targets: tuple[Column, ...] = ()
+    variance: Column | None = None
+    weight: Column | None = None
+    exposure: Column | None = None
     #: The names that the inputs were picked by, where some stand for several columns.
     arrays: tuple[str, ...] = ()
-    #: The levels of a target that is text. `Rows.y` then holds positions among them.
-    labels: tuple[str, ...] = ()
     #: The target came as an array of booleans.
     boolean: bool = False
+    #: Values of a target that the user declared to be real, though they look like codes for gaps.
+    real_values: tuple[float, ...] = ()
 
     @classmethod
     def unnamed(cls, n_columns: int) -> Self:
@@ -88,7 +104,35 @@ class Schema:
 
     @cached_property
     def all_numbers(self) -> bool:
-        return all(column.kind == "number" for column in self.columns)
+        """Whether an array of plain numbers can be the inputs as it is."""
+        plain = (c.kind == "number" and c.unit != DURATION for c in self.columns)
+        return all(plain) and not any(column.na_values for column in self.columns)
+
+    @property
+    def target(self) -> str | None:
+        """The name of the target, if there is just one and it has a name."""
+        return (self.targets[0].name or None) if len(self.targets) == 1 else None
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The levels of a target that is text. `Rows.y` then holds positions among them."""
+        return self.targets[0].levels if self.targets else ()
+
+    def columns_in(self, role: Role) -> tuple[Column, ...]:
+        if role == "y":
+            return self.targets
+        held = dict(zip(ROLES[1:], (self.variance, self.weight, self.exposure), strict=True))
+        return (column,) if (column := held[role]) else ()
+
+    @property
+    def all_columns(self) -> list[Column]:
+        return [*self.columns, *(column for role in ROLES for column in self.columns_in(role))]
+
+    @property
+    def names(self) -> list[str]:
+        """The names that the columns had in the data, in any role."""
+        made_up = 0 if self.named else len(self.columns)
+        return [column.name for column in self.all_columns[made_up:] if column.name]
 
     def identity(self) -> dict[str, Any]:
         """The columns and their roles, without how they were read. A checkpoint stores its hash."""
@@ -96,25 +140,53 @@ class Schema:
             "columns": [{"name": c.name, "kind": c.kind, "levels": c.levels} for c in self.columns],
             "named": self.named,
             "target": self.target,
-            "variance": self.variance,
+            "variance": (self.variance and self.variance.name) or None,
             "arrays": self.arrays,
             "labels": self.labels,
             "boolean": self.boolean,
         }
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {
+            "columns": [column.to_json() for column in self.columns],
+            "named": self.named,
+            "targets": [column.to_json() for column in self.targets],
+            "variance": self.variance and self.variance.to_json(),
+            "weight": self.weight and self.weight.to_json(),
+            "exposure": self.exposure and self.exposure.to_json(),
+            "arrays": list(self.arrays),
+            "boolean": self.boolean,
+            "real_values": list(self.real_values),
+        }
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:
-        columns = tuple(map(Column.from_json, record["columns"]))
-        arrays, labels = tuple(record["arrays"]), tuple(record["labels"])
-        return cls(
-            columns,
-            record["named"],
-            record["target"],
-            record["variance"],
-            arrays,
-            labels,
-            record["boolean"],
+        record = record if "targets" in record else from_version_1(record)
+        variance, weight, exposure = (
+            record[key] and Column.from_json(record[key])
+            for key in ("variance", "weight", "exposure")
         )
+        return cls(
+            columns=tuple(map(Column.from_json, record["columns"])),
+            named=record["named"],
+            targets=tuple(map(Column.from_json, record["targets"])),
+            variance=variance,
+            weight=weight,
+            exposure=exposure,
+            arrays=tuple(record["arrays"]),
+            boolean=record["boolean"],
+            real_values=tuple(record["real_values"]),
+        )
+
+
+def from_version_1(record: dict[str, Any]) -> dict[str, Any]:
+    """A schema's record at version 2. Version 1 had only the names of the target and variance."""
+    labels, variance = record["labels"], record["variance"]
+    target = {"name": record["target"] or "", "kind": "text" if labels else "number"}
+    return {key: record[key] for key in ("columns", "named", "arrays", "boolean")} | {
+        "targets": [target | {"levels": labels}],
+        "variance": variance and {"name": variance, "kind": "number", "levels": []},
+        "weight": None,
+        "exposure": None,
+        "real_values": [],
+    }

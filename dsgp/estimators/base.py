@@ -88,7 +88,7 @@ class Estimator(BaseEstimator):
         client: Any = None,
     ) -> None:
         """Write arrays `mean` and `std` to a zarr group. An interrupted call is resumed."""
-        passes = self._inputs(X, client, y_variance)
+        passes = self._inputs(X, client, y_variance, include_noise)
         with Progress("predict", self.verbose) as progress:
             predict.write(self._model, passes, store, include_noise, overwrite, progress.share)
 
@@ -173,9 +173,10 @@ class Estimator(BaseEstimator):
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
         return self._fitted
 
-    def _inputs(self, X: Any, client: Any, y_variance: Any = None) -> Passes:
+    def _inputs(self, X: Any, client: Any, y_variance: Any = None, noisy: bool = False) -> Passes:
         model = self._model
-        return model.passes(model.source(X, None, y_variance, target=False), client, self.missing)
+        source = model.source(X, None, y_variance, target=False, noisy=noisy)
+        return model.passes(source, client, self.missing)
 
     def _targets(self, X: Any, y: Any, y_variance: Any, client: Any, **options: bool) -> Passes:
         model = self._model

@@ -37,7 +37,7 @@ class Regressor(RegressorMixin, Estimator):
             row = self._model.one_row
             if row and (found := row.predict(x, return_std, include_noise)):
                 return found if return_std else found[0]
-        passes = self._inputs(X, client, y_variance)
+        passes = self._inputs(X, client, y_variance, include_noise and (return_std or return_cov))
         if return_cov:
             return predict.mean_and_covariance(self._model, passes, include_noise)
         if return_std:

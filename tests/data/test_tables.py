@@ -80,7 +80,7 @@ def test_columns_are_matched_by_name():
         read(other.assign(when=1.0), target=False, schema=SCHEMA)
     with pytest.raises(ValueError, match="appears twice"):
         read(pd.concat([FRAME, FRAME.depth], axis=1), "price")
-    with pytest.raises(ValueError, match="MultiOutputRegressor"):
+    with pytest.raises(ValueError, match="several targets"):
         read(FRAME, ["depth", "price"])
 
 

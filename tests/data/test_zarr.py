@@ -102,7 +102,7 @@ def test_an_array_for_each_column():
     later = read("data.zarr", schema=source.schema)
     assert_rows(later, expected, Y)
     np.testing.assert_array_equal(later.variance, Y / 9)
-    assert read("data.zarr", target=False, schema=source.schema).variance is None
+    assert read("data.zarr", target=False, schema=source.schema).variance is not None
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from dsgp.data.readers.fields import (
     overlaps,
     recode,
 )
-from dsgp.data.schema import Column
+from dsgp.data.schema import DURATION, Column, Role
 from dsgp.extras import require
 
 
@@ -90,10 +90,19 @@ def with_text_parsed(field: Field, options: Options, known: Mapping[str, Column]
     return ParsedField(field, options, known)
 
 
-class Arrays(Dataset):
-    """Named arrays. `X`, `y` and `y_variance` take those roles by default.
+#: The arrays that have a role beside `X`, as `convert` names them.
+ROLE_ARRAYS: dict[Role, str] = {
+    "y": "y",
+    "y_variance": "y_variance",
+    "sample_weight": "y_weight",
+    "exposure": "y_exposure",
+}
 
-    Where those three have names for their columns, the columns can be picked by those names.
+
+class Arrays(Dataset):
+    """Named arrays. `X` is the inputs by default, and `ROLE_ARRAYS` have their roles.
+
+    Where those have names for their columns, the columns can be picked by those names.
     """
 
     def __init__(
@@ -102,22 +111,23 @@ class Arrays(Dataset):
         self.label, self.arrays, self.options = label, list(names), options
         self.field = cache(field)
         self._x = "X" if "X" in names else None
-        roles = {role for role in ("y", "y_variance") if role in names}
+        self._roles = {role: array for role, array in ROLE_ARRAYS.items() if array in names}
         if "x" in names and not self._x:
-            if set(names) - roles == {"x"} or not self.field("x").named:
+            if set(names) - set(self._roles.values()) == {"x"} or not self.field("x").named:
                 self._x = "x"
             else:
-                roles.discard("y")  # x and y among other columns are coordinates
+                self._roles.pop("y", None)  # x and y among other columns are coordinates
         self.positional = self._x is not None
 
         self._inner: dict[str, Ref] = {}
-        for array in filter(None, (*roles, self._x)):
+        for array in filter(None, (*self._roles.values(), self._x)):
             if self.field(array).named:
                 self._inner |= {ref.column.name: ref for ref in self.field(array).refs}
         self.names = list(dict.fromkeys([*names, *self._inner]))
-        self.target, self.variance = (
-            self._names_in(role)[0] if role in roles else None for role in ("y", "y_variance")
-        )
+        self.target = self._names_in("y")[0] if "y" in self._roles else None
+
+    def usual_roles(self) -> dict[Role, list[str]]:
+        return {role: self._names_in(array) for role, array in self._roles.items()}
 
     def _names_in(self, array: str) -> list[str]:
         field = self.field(array)
@@ -129,8 +139,7 @@ class Arrays(Dataset):
         return [[Ref(parsed(field), at) for field, at in refs] for refs in found]
 
     def inputs(self) -> list[str]:
-        names = self._names_in(self._x) if self._x else self.arrays
-        return [name for name in names if name not in (self.target, self.variance)]
+        return self._names_in(self._x) if self._x else self.arrays
 
     def survey(self) -> list[Field]:
         return [self._surveyed(name) for name in self.arrays]
@@ -144,15 +153,17 @@ class Arrays(Dataset):
         return with_text_parsed(field, self.options, {})
 
 
+def _meanings(field: Field) -> list[tuple[str, str, bool]]:
+    return [(column.name, column.kind, column.unit == DURATION) for column in field.columns]
+
+
 class Stacked(Field):
     """Fields with the same columns, one below the other."""
 
     def __init__(self, pieces: Sequence[Field]) -> None:
         first = pieces[0]
         for piece in pieces:
-            if [c.name for c in piece.columns] != [c.name for c in first.columns] or any(
-                a.kind != b.kind for a, b in zip(piece.columns, first.columns, strict=True)
-            ):
+            if _meanings(piece) != _meanings(first):
                 raise ValueError(f"{piece.label} does not have the same columns as {first.label}")
         self.copy_description(first)
         self.columns = tuple(

@@ -3,14 +3,14 @@
 import re
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsgp.data.schema import DURATION, Column, Kind
+from dsgp.data.schema import DURATION, Column, Kind, Role
 from dsgp.data.storage.location import Location
 
 #: How many values are decoded at a time, where the format leaves the choice.
@@ -79,6 +79,11 @@ class Field(ABC):
     @abstractmethod
     def read(self, start: int, stop: int) -> np.ndarray:
         """A (stop - start, columns) array."""
+
+    def batches(self) -> Iterator[np.ndarray]:
+        """All rows, in pieces of bounded size."""
+        size = max(BATCH_VALUES // max(len(self.columns), 1), 1)
+        return (self.read(i, min(i + size, self.n_rows)) for i in range(0, self.n_rows, size))
 
     def cut(self, start: int, stop: int) -> Any:
         """What a task needs to read these rows: a field, or a Dask task that makes one."""
@@ -165,7 +170,8 @@ class Dataset(ABC):
     names: list[str]
     #: The files or stores that it reads.
     locations: Sequence[Location] = ()
-    #: The names in these roles: the format's defaults, until the caller's are put here.
+    #: The names that the format gives these roles. The chosen target is put here before
+    #: `inputs` or `columns` is called, since the rows of a grid depend on it.
     target: str | None = None
     variance: str | None = None
     #: The `Grid` that the rows were flattened from, known once `columns` has been called.
@@ -177,15 +183,20 @@ class Dataset(ABC):
     def columns(self, names: Sequence[str], known: Mapping[str, Column]) -> list[list[Ref]]:
         """The columns under each name. `known` holds those whose kind is already settled."""
 
+    def usual_roles(self) -> dict[Role, list[str]]:
+        """The names in each role, by the format's own convention."""
+        usual: dict[Role, str | None] = {"y": self.target, "y_variance": self.variance}
+        return {role: [name] for role, name in usual.items() if name}
+
     def inputs(self) -> list[str]:
-        """The names that are inputs unless the caller says otherwise."""
-        return [name for name in self.names if name not in (self.target, self.variance)]
+        """The names that are inputs unless the caller says otherwise, or gives them a role."""
+        return [name for name in self.names if name != self.target]
 
-    def respell(self, wanted: Sequence[str]) -> None:  # noqa: B027
-        """Take on the caller's spelling of names, where the format is loose about it."""
+    def match_case(self, wanted: Sequence[str]) -> None:  # noqa: B027
+        """Take on the caller's letter case for names, where the format is loose about it."""
 
-    def adopt(self, value: Any, role: str) -> Any:
-        """Take in a target or variance that must be lined up with the rest, and give its name."""
+    def attach(self, value: Any, role: str) -> Any:
+        """Add an array that must be lined up by its coordinates, and give its name in its place."""
         return value
 
     def survey(self) -> list[Field]:
@@ -204,7 +215,7 @@ class Table(Dataset):
         names = (name for name in super().inputs() if name not in self.index)
         return [name for name in names if not _UNNAMED_INDEX.fullmatch(name)]
 
-    def respell(self, wanted: Sequence[str]) -> None:
+    def match_case(self, wanted: Sequence[str]) -> None:
         # Letter case tells short names apart: t and T are time and temperature.
         for name in set(wanted) - set(self.names):
             alike = [i for i, own in enumerate(self.names) if own.casefold() == name.casefold()]

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dsgp.data.readers.fields import BATCH_VALUES, Dataset, Field
+from dsgp.data.readers.fields import Dataset, Field
 from dsgp.data.readers.formats import open_any
+from dsgp.data.select.conversions import as_declared
 from dsgp.data.select.opening import Data
 
 
@@ -15,6 +16,8 @@ def describe(data: Any) -> dict[str, Any]:
     data = Data.of(data)
     opened = open_any(data.source, "X", replace(data.options, lenient=True))
     fields = opened.survey() if isinstance(opened, Dataset) else [opened]
+    refs = [ref for field in fields for ref in field.refs]
+    fields = list(dict.fromkeys(ref.field for ref in as_declared(refs, data.options, len(refs))))
     return {
         "source": opened.label,
         "rows": max((field.n_rows for field in fields), default=0),
@@ -26,9 +29,8 @@ def describe(data: Any) -> dict[str, Any]:
 def _columns(field: Field) -> list[dict[str, Any]]:
     width = len(field.columns)
     missing, low, high = np.zeros(width, int), np.full(width, np.nan), np.full(width, np.nan)
-    step = max(BATCH_VALUES // max(width, 1), 1)
-    for start in range(0, field.n_rows, step):
-        values = field.read(start, min(start + step, field.n_rows)).T.astype(np.float64, "C")
+    for batch in field.batches():
+        values = batch.T.astype(np.float64, "C")
         bad = ~np.isfinite(values)
         values[bad] = np.nan
         missing += bad.sum(axis=1)

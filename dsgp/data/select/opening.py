@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -10,6 +10,14 @@ import numpy as np
 
 from dsgp.data.readers.fields import Dataset, Field, Options
 from dsgp.data.readers.formats import open_any
+from dsgp.data.schema import ROLES, Role
+
+#: A message lists at most this many names.
+_LISTED = 30
+
+
+class Names(tuple[str, ...]):
+    """The names of columns, as opposed to a target's labels, which are also a list of words."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -20,13 +28,30 @@ class Data:
     x: Sequence[str] | None = None
     y: Any = None
     y_variance: Any = None
-    options: Options = Options()  # noqa: RUF009
-    label: str = "X"
+    sample_weight: Any = None
+    exposure: Any = None
     exclude: Sequence[str] = ()
+    real_values: tuple[float, ...] = ()
+    options: Options = field(default_factory=Options)
+    label: str = "X"
 
     @classmethod
     def of(cls, source: Any) -> "Data":
         return source if isinstance(source, cls) else cls(source)
+
+    def given(self, **choices: Any) -> "Data":
+        """With those of the choices that are not None in place of its own."""
+        return replace(self, **{name: v for name, v in choices.items() if v is not None})
+
+    def value(self, role: Role) -> Any:
+        """What the caller gave for a role: names, an array, its path, a number, or None."""
+        return getattr(self, role)
+
+    @property
+    def names(self) -> list[str]:
+        """Every column that the caller has named."""
+        declared = (*self.exclude, *self.options.categorical, *self.options.column_na_values)
+        return [*(self.x or ()), *column_names(*map(self.value, ROLES)), *declared]
 
     def __repr__(self) -> str:
         return f"<dsgp data: {self.label}>"
@@ -38,9 +63,12 @@ def open_data(
     x: str | Sequence[str] | None = None,
     y: Any = None,
     y_variance: Any = None,
+    sample_weight: Any = None,
+    exposure: Any = None,
     exclude: str | Sequence[str] | None = None,
     categorical: str | Sequence[str] | None = None,
     na_values: Any = None,
+    real_values: float | Sequence[float] | None = None,
     storage_options: dict[str, Any] | None = None,
     absent_chunks: str = "check",
     decimal: str | None = None,
@@ -57,9 +85,13 @@ def open_data(
         The inputs' names. By default the array `X`, a table's other columns, or the dimensions
         of a grid's target.
     y
-        The target's name. By default the array `y`; a table needs it.
+        The target's name, or a list of several. By default the array `y`; a table needs it.
     y_variance
         The name of each row's known noise variance, or one number for all rows.
+    sample_weight
+        The name of each row's weight. A weight of 2 is the row twice.
+    exposure
+        For counts, the name of the column to which the expected count is proportional.
     exclude
         Columns to leave out of the inputs.
     categorical
@@ -67,6 +99,8 @@ def open_data(
     na_values
         A word or number that marks a missing value, a list of them, or a mapping from a
         column's name to either.
+    real_values
+        Values of the target that are real, though they look like codes for gaps, as -999 does.
     storage_options
         Passed to fsspec for a URL. They are never saved or shown.
     absent_chunks
@@ -82,35 +116,32 @@ def open_data(
     Data
         Accepted wherever `X` is. The rows are counted each time it is used.
     """
-    data = Data.of(source)
-    by_column = na_values if isinstance(na_values, Mapping) else {}
-    options = vars(
-        Options(
-            storage_options,
-            absent_chunks,
-            decimal,
-            date_format,
-            na_values=() if isinstance(na_values, Mapping) else _texts(na_values),
-            column_na_values={str(name): _texts(cells) for name, cells in by_column.items()},
-            categorical=_texts(categorical),
-        )
+    data, by_column = Data.of(source), isinstance(na_values, Mapping)
+    options = Options(
+        storage_options,
+        absent_chunks,
+        decimal,
+        date_format,
+        na_values=() if by_column else _texts(na_values),
+        column_na_values={str(n): _texts(v) for n, v in na_values.items()} if by_column else {},
+        categorical=_texts(categorical),
     )
-    given = {name: value for name, value in options.items() if value != getattr(Options(), name)}
-    data = replace(
-        data,
-        x=data.x if x is None else [x] if isinstance(x, str) else [str(name) for name in x],
-        y=data.y if y is None else y,
-        y_variance=data.y_variance if y_variance is None else y_variance,
-        exclude=data.exclude if exclude is None else _texts(exclude),
-        options=replace(data.options, **given),
+    changed = {name: v for name, v in vars(options).items() if v != getattr(Options(), name)}
+    data = data.given(
+        x=None if x is None else _texts(x),
+        # Labels repeat, and names do not.
+        y=Names(y) if is_words(y) and len(set(y)) == len(y) else y,
+        y_variance=y_variance,
+        sample_weight=sample_weight,
+        exposure=exposure,
+        exclude=None if exclude is None else _texts(exclude),
+        real_values=None if real_values is None else tuple(map(float, _texts(real_values))),
+        options=replace(data.options, **changed),
     )
     opened = open_any(data.source, "X", data.options)
-    names = [*(data.x or ()), *column_names(data.y, data.y_variance)]
-    names += [*data.exclude, *data.options.categorical]
     if isinstance(opened, Dataset):
-        opened.respell(names)
-    for name in names:
-        check_names(opened, [name])
+        opened.match_case(data.names)
+    check_names(opened, list(dict.fromkeys(data.names)))
     return replace(data, label=opened.label)
 
 
@@ -121,16 +152,21 @@ def _texts(values: Any) -> tuple[str, ...]:
     return (str(values),) if np.isscalar(values) else tuple(map(str, values))
 
 
+def is_words(value: Any) -> bool:
+    return isinstance(value, list | tuple) and len(value) > 0 and isinstance(value[0], str)
+
+
 def column_names(*values: Any) -> list[str]:
-    """Those of the values that name a column, and are not an array or the path of one."""
-    texts = (value for value in values if isinstance(value, str))
+    """The names of columns among the values of roles, which may also be arrays or their paths."""
+    groups = (value if isinstance(value, Names) else [value] for value in values)
+    texts = (text for group in groups for text in group if isinstance(text, str))
     return [t for t in texts if not ("://" in t or ".zarr" in t or t.endswith(".npy"))]
 
 
 def check_names(opened: Dataset | Field, names: Sequence[str]) -> None:
     if isinstance(opened, Field):
-        for name in names:
-            raise ValueError(f"{opened.label} is one array, so it has no column named {name!r}")
+        if names:
+            raise ValueError(f"{opened.label} is one array, so it has no column named {names[0]!r}")
         return
     held, asked = Counter(opened.names), Counter(names)
     for name in names:
@@ -146,4 +182,4 @@ def absent(name: str, names: Sequence[str], label: str) -> ValueError:
 
 
 def listing(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:30])) + (", ..." if len(names) > 30 else "")
+    return ", ".join(map(repr, names[:_LISTED])) + (", ..." if len(names) > _LISTED else "")

@@ -8,10 +8,9 @@ from typing import Any
 
 from dsgp.data.readers.fields import Dataset
 from dsgp.data.readers.formats import open_any
-from dsgp.data.schema import Column
 from dsgp.data.select.assemble import FieldSource, Pick
+from dsgp.data.select.binding import as_source
 from dsgp.data.select.opening import Data
-from dsgp.data.select.roles import as_source
 from dsgp.data.storage.location import Location
 from dsgp.data.storage.staging import check_output, drafting
 from dsgp.data.write.output import create_array, store_target
@@ -80,8 +79,8 @@ def _create(
             source.fields[source.y[0]].columns[source.y[1]], name=source.schema.target or "y"
         )
         record = {"named": True, "columns": [asdict(column)]}
-    elif name == "y_variance" and source.schema.variance:
-        record = {"named": True, "columns": [asdict(Column(source.schema.variance))]}
+    elif name == "y_variance" and source.schema.variance and source.schema.variance.name:
+        record = {"named": True, "columns": [source.schema.variance.to_json()]}
     tail = (len(picks),) if name == "X" else ()
     dims = ("row", "column")[: 1 + len(tail)]
     return create_array(draft / name, (source.n_rows, *tail), (step, *tail), dims, **record)

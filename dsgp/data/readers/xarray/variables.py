@@ -43,7 +43,7 @@ class Variables(Dataset):
                 n if n in self.names else None for n in ("y", "y_variance")
             )
 
-    def adopt(self, value: Any, role: str) -> Any:
+    def attach(self, value: Any, role: str) -> Any:
         if not isinstance(value, xarray.DataArray):
             return value
         name = role if value.name in (None, *self.data.coords) else str(value.name)

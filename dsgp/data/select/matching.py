@@ -1,0 +1,176 @@
+"""What a model remembers of its data, and the one place where later data is held against it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Literal
+
+import numpy as np
+
+from dsgp.data import units
+from dsgp.data.readers.fields import Options, Ref
+from dsgp.data.schema import DURATION, KIND_WORDS, Column, Role, Schema
+from dsgp.data.select.conversions import Conversion, converted, level_codes, missing_numbers
+from dsgp.data.select.opening import absent, listing
+
+#: The columns of the inputs, under "x", and of each role that is filled.
+Refs = dict[Role | Literal["x"], list[Ref]]
+
+
+def new_schema(
+    refs: Refs, picked: Sequence[str], labels: bool, real_values: tuple[float, ...]
+) -> Schema:
+    """The schema of training data. `picked` are the names by which its inputs were picked."""
+    named = _is_named(refs["x"])
+    columns = tuple(
+        _remembered(ref, ref.column.name if named else f"x{i}") for i, ref in enumerate(refs["x"])
+    )
+    targets, variance, weight, exposure = (
+        [_remembered(ref, ref.column.name if ref.field.named else "") for ref in refs.get(role, ())]
+        for role in ("y", "y_variance", "sample_weight", "exposure")
+    )
+    return Schema(
+        columns,
+        named,
+        targets=tuple(targets),
+        variance=next(iter(variance), None),
+        weight=next(iter(weight), None),
+        exposure=next(iter(exposure), None),
+        arrays=() if list(picked) == [column.name for column in columns] else tuple(picked),
+        boolean=labels and len(targets) == 1 and bool(refs["y"][0].field.boolean),
+        real_values=real_values,
+    )
+
+
+def remembering(options: Options, schema: Schema) -> Options:
+    """The options, with the words for "missing" that the model was fitted with."""
+    everywhere = set.intersection(*(set(column.na_values) for column in schema.all_columns))
+    by_name = {column.name: column.na_values for column in schema.all_columns if column.na_values}
+    for name, cells in options.column_na_values.items():
+        by_name[name] = (*by_name.get(name, ()), *cells)
+    na_values = (*options.na_values, *sorted(everywhere))
+    return replace(options, na_values=na_values, column_na_values=by_name)
+
+
+def known_inputs(names: Sequence[str], schema: Schema) -> dict[str, Column]:
+    """The model's inputs by the names that they have in later data, to guide the reading of text.
+
+    A parser takes a known column's date format, day order and decimal mark where its own cells
+    leave them in doubt.
+    """
+    known = {column.name: column for column in schema.columns}
+    if len(names) == len(schema.columns) and not (schema.named and set(names) & set(known)):
+        return {n: replace(c, name=n) for n, c in zip(names, schema.columns, strict=True)}
+    return known
+
+
+def matched(refs: Refs, schema: Schema, label: str) -> Refs:
+    """Later data in the model's order and units. What cannot be converted is refused."""
+    refs = refs | {"x": _matched_inputs(refs["x"], schema, label)}
+    if "y" in refs and schema.targets:
+        refs["y"] = _matched_targets(refs["y"], schema)
+    conversions: list[Conversion | None] = []
+    for role, group in refs.items():
+        trained = schema.columns if role == "x" else schema.columns_in(role)
+        conversions += [
+            _conversion(ref, trained[i], role, label) if trained else None
+            for i, ref in enumerate(group)
+        ]
+    found = iter(converted([ref for group in refs.values() for ref in group], conversions))
+    return {role: list(islice(found, len(group))) for role, group in refs.items()}
+
+
+def _is_named(x: Sequence[Ref]) -> bool:
+    """Columns have names unless they are all from one array that gives them none."""
+    return any(ref.field.named for ref in x) or len({ref.field.label for ref in x}) > 1
+
+
+def _remembered(ref: Ref, name: str) -> Column:
+    return replace(ref.column, name=name, levels=tuple(sorted(ref.column.levels)))
+
+
+def _matched_inputs(x: list[Ref], schema: Schema, label: str) -> list[Ref]:
+    """The model's columns in the model's order: by name if both have names, else by position."""
+    if schema.named and _is_named(x):
+        by_name = {ref.column.name: ref for ref in x}
+        for column in schema.columns:
+            if column.name not in by_name:
+                raise absent(column.name, list(by_name), label)
+        x = [by_name[column.name] for column in schema.columns]
+    if len(x) != len(schema.columns):
+        raise ValueError(
+            f"X has {len(x)} features, but dsgp is expecting {len(schema.columns)} "
+            "features as input"
+        )
+    return x
+
+
+def _matched_targets(y: list[Ref], schema: Schema) -> list[Ref]:
+    """The targets in the model's order: by name if they have the model's names."""
+    if len(y) != len(schema.targets):
+        raise ValueError(f"y has {len(y)} columns, but had {len(schema.targets)} in training")
+    if schema.labels and y[0].column.kind != "text":
+        raise ValueError(f"y must be the labels {listing(schema.labels)}, but it holds numbers")
+    by_name = {ref.column.name: ref for ref in y}
+    names = [column.name for column in schema.targets]
+    if len(y) > 1 and all(names) and all(ref.field.named for ref in y):
+        if set(names) != set(by_name):
+            raise ValueError(
+                f"y has {listing(list(by_name))}, but had {listing(names)} in training"
+            )
+        return [by_name[name] for name in names]
+    return y
+
+
+def _conversion(ref: Ref, trained: Column, role: str, label: str) -> Conversion | None:
+    """What makes a column's numbers mean what they meant in training. None if they do."""
+    found = ref.column
+    codes = level_codes(trained.levels) if found.kind == "number" else None
+    if codes is not None:
+        return Conversion(replace(trained, name=found.name), codes=codes)
+    if difference := _difference(trained, found):
+        if _is_blank(ref):
+            return None
+        before, now, remedy = difference
+        what, where = ("input", label) if role == "x" else (role, ref.field.label)
+        name = f"{what} {trained.name!r}" if trained.name else what
+        raise ValueError(
+            f"the model's {name} held {before} in training, but in {where} it holds {now}{remedy}"
+        )
+    missing = missing_numbers(set(trained.na_values) - set(found.na_values))
+    scale = units.ratio(found.unit, trained.unit) or 1.0
+    if found.kind != "number" or (not missing and scale == 1):
+        return None
+    return Conversion(replace(found, unit=trained.unit), missing, scale)
+
+
+def _difference(trained: Column, found: Column) -> tuple[str, str, str] | None:
+    """What the column held, what it holds, and the remedy, if no conversion is certain."""
+    if found.kind != trained.kind:
+        return KIND_WORDS[trained.kind], KIND_WORDS[found.kind], ""
+    if found.kind == "number" and units.ratio(found.unit, trained.unit) is None:
+        remedy = ". Convert it, and give it the same type or units"
+        return _unit_words(trained.unit), _unit_words(found.unit), remedy
+    if found.kind == "time" and not units.same_calendar(found.calendar, trained.calendar):
+        before, now = (f"dates of the {c.calendar!r} calendar" for c in (trained, found))
+        return before, now, ". Convert them, as xarray's convert_calendar does"
+    # A time with no zone is read as UTC, which is a guess once the other side names a zone.
+    zones = {trained.zone, found.zone}
+    if found.kind == "time" and "" in zones and zones - {"", "UTC", None}:
+        before, now = _zone_words(trained.zone), _zone_words(found.zone)
+        remedy = "Give them a zone" if trained.zone else "Remove the zone"
+        return before, now, f". {remedy}, as pandas' tz_localize does"
+    return None
+
+
+def _zone_words(zone: str | None) -> str:
+    return f"times in the zone {zone}" if zone else "times with no zone"
+
+
+def _unit_words(unit: str | None) -> str:
+    return "durations" if unit == DURATION else f"values in {unit!r}" if unit else "plain numbers"
+
+
+def _is_blank(ref: Ref) -> bool:
+    """Whether a column has no values. Its stored type then says nothing of what it is for."""
+    return all(np.isnan(batch[:, ref.at]).all() for batch in ref.field.batches())

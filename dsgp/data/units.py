@@ -1,0 +1,62 @@
+"""Whether two columns' units or calendars, as the CF conventions spell them, are the same."""
+
+import re
+
+from dsgp.data.schema import DURATION
+
+_SECONDS = {DURATION: 1.0, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+#: Common spellings of a unit, by its symbol.
+_SPELLINGS = {
+    "ms": "milliseconds?",
+    "s": "seconds?|secs?",
+    "min": "minutes?|mins?",
+    "h": "hours?|hrs?",
+    "d": "days?",
+    "m": "met(er|re)s?",
+    "km": "kilomet(er|re)s?",
+    "K": "kelvins?|deg(rees?)?_?k",
+    "degC": "(deg(rees?)?_?|°)c|(deg(rees?)?_?)?celsius",
+    "degree": "deg(rees?)?_?(north|east|n|e)?|°[ne]?",
+    "hPa": "mbar|mb|millibars?",
+    "%": "percent",
+}
+_CALENDARS = {
+    "gregorian": "standard",
+    "proleptic_gregorian": "standard",
+    "365_day": "noleap",
+    "366_day": "all_leap",
+}
+
+
+def ratio(unit: str | None, wanted: str | None) -> float | None:
+    """What a value in `unit` is multiplied by to be in `wanted`, or None if that is not known.
+
+    Plain numbers ("") are taken to be in any stated unit, but not to be durations.
+    """
+    if unit is None or wanted is None or unit == wanted:
+        return 1.0
+    unit, wanted = _symbols(unit), _symbols(wanted)
+    if unit in _SECONDS and wanted in _SECONDS:
+        return _SECONDS[unit] / _SECONDS[wanted]
+    if DURATION in (unit, wanted):
+        return None
+    return 1.0 if unit == wanted or "" in (unit, wanted) else None
+
+
+def same_calendar(one: str | None, other: str | None) -> bool:
+    """True also if either is unknown."""
+    if one is None or other is None:
+        return True
+    return _CALENDARS.get(one.lower(), one.lower()) == _CALENDARS.get(other.lower(), other.lower())
+
+
+def _symbols(unit: str) -> str:
+    """One spelling for `m/s`, `m s**-1` and `metres s-1`."""
+    unit = re.sub(r"(?i)\b(deg(?:rees?)?) +", r"\1_", re.sub(r"\*\*|\^", "", unit))
+    unit = re.sub(r"/ *([^\W\d]+)(\d*)", lambda found: f" {found[1]}-{found[2] or 1}", unit)
+    return " ".join(re.sub(r"[^-\d\s]+", lambda found: _symbol(found[0]), unit).split())
+
+
+def _symbol(word: str) -> str:
+    matches = (s for s, spelt in _SPELLINGS.items() if re.fullmatch(spelt, word, re.IGNORECASE))
+    return next(matches, word)
