@@ -39,7 +39,7 @@ def array_field(values: Any, role: str) -> Field:
         raise ValueError(
             f"{role} has 0 feature(s) (shape={values.shape}) while a minimum of 1 is required."
         )
-    return MemoryField(values, role)
+    return MemoryField.of(values, role)
 
 
 def label_field(values: Any) -> Field | None:
@@ -54,9 +54,8 @@ def label_field(values: Any) -> Field | None:
     if not levels or values.shape[1:] not in ((), (1,)):
         return None
     codes = {word: code for code, word in enumerate(levels)}
-    field = MemoryField(np.array([codes.get(word, np.nan) for word in values.flat]), "y")
-    field.columns = (Column("y", "text", tuple(levels)),)
-    return field
+    numbers = np.array([codes.get(word, np.nan) for word in values.flat])
+    return MemoryField.of(numbers, "y").described(columns=(Column("y", "text", tuple(levels)),))
 
 
 def unmasked(values: Any) -> np.ndarray:
@@ -113,7 +112,7 @@ class Arrays(Dataset):
         self._x = "X" if "X" in names else None
         self._roles = {role: array for role, array in ROLE_ARRAYS.items() if array in names}
         if "x" in names and not self._x:
-            if set(names) - set(self._roles.values()) == {"x"} or not self.field("x").named:
+            if set(names) - set(self._roles.values()) == {"x"} or not self.field("x").info.named:
                 self._x = "x"
             else:
                 self._roles.pop("y", None)  # x and y among other columns are coordinates
@@ -121,7 +120,7 @@ class Arrays(Dataset):
 
         self._inner: dict[str, Ref] = {}
         for array in filter(None, (*self._roles.values(), self._x)):
-            if self.field(array).named:
+            if self.field(array).info.named:
                 self._inner |= {ref.column.name: ref for ref in self.field(array).refs}
         self.names = list(dict.fromkeys([*names, *self._inner]))
         self.target = self._names_in("y")[0] if "y" in self._roles else None
@@ -131,7 +130,7 @@ class Arrays(Dataset):
 
     def _names_in(self, array: str) -> list[str]:
         field = self.field(array)
-        return [column.name for column in field.columns] if field.named else [array]
+        return [column.name for column in field.columns] if field.info.named else [array]
 
     def columns(self, names: Sequence[str], known: Mapping[str, Column]) -> list[list[Ref]]:
         parsed = cache(lambda field: with_text_parsed(field, self.options, known))
@@ -148,8 +147,8 @@ class Arrays(Dataset):
         try:
             field = self.field(name)
         except (ValueError, TypeError) as error:
-            field = MemoryField(np.empty(0), self.label, name)
-            field.problems = {name: str(error)}
+            field = MemoryField.of(np.empty(0), self.label, name)
+            field = field.described(problems={name: str(error)})
         return with_text_parsed(field, self.options, {})
 
 
@@ -165,14 +164,13 @@ class Stacked(Field):
         for piece in pieces:
             if _meanings(piece) != _meanings(first):
                 raise ValueError(f"{piece.label} does not have the same columns as {first.label}")
-        self.copy_description(first)
-        self.columns = tuple(
+        columns = tuple(
             replace(same[0], levels=tuple(sorted({text for c in same for text in c.levels})))
             for same in zip(*(piece.columns for piece in pieces), strict=True)
         )
         self.pieces = dict(enumerate(pieces))
         self.edges = [0, *accumulate(piece.n_rows for piece in pieces)]
-        self.n_rows, self.step = self.edges[-1], 1
+        self.info = replace(first.info, n_rows=self.edges[-1], columns=columns)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return join([self._read(self.pieces[i], *r) for i, *r in overlaps(self.edges, start, stop)])

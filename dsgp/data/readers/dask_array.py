@@ -8,7 +8,15 @@ from dask.task_spec import Task, TaskRef
 
 from dsgp.compat import as_tasks
 from dsgp.data.readers.arrays import unmasked
-from dsgp.data.readers.fields import Field, MemoryField, Options, as_numbers, join, overlaps
+from dsgp.data.readers.fields import (
+    Field,
+    FieldInfo,
+    MemoryField,
+    Options,
+    as_numbers,
+    join,
+    overlaps,
+)
 from dsgp.data.readers.zarr.guards import arrays_in, guarded
 from dsgp.data.storage import cache
 
@@ -23,11 +31,10 @@ class DaskField(Field):
             array = array.copy().compute_chunk_sizes()
         if array.dtype.kind in "OSUT":
             array = array.astype(np.float64)
-        self.label = label
-        self.describe_array(name, array.shape, array.dtype)
+        layout = f"{array.dtype}, {array.npartitions} Dask chunks"
+        self.info = FieldInfo.of_array(label, name, array.shape, array.dtype, layout)
         self.array = array.rechunk({1: -1}) if array.numblocks[1:] > (1,) else array
         self.edges = [0, *accumulate(map(int, self.array.chunks[0]))]
-        self.layout = f"{array.dtype}, {array.npartitions} Dask chunks"
         self._token = cache.new_token()
 
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -42,7 +49,7 @@ class DaskField(Field):
 
     def cut(self, start: int, stop: int) -> Any:
         found, rest = overlaps(self.edges, start, stop), (0,) * (self.array.ndim - 1)
-        like = MemoryField.holding(self, np.empty((0, len(self.columns))), start)
+        like = MemoryField(np.empty((0, len(self.columns))), self.info, start)
         wanted = [(first, last, self.edges[i + 1] - self.edges[i]) for i, first, last in found]
         return Task(
             None,
@@ -67,4 +74,4 @@ def _gather(like: MemoryField, wanted: list[tuple[int, int, int]], *blocks: Any)
                 "a Dask collection must give the same rows each time. Call .persist() on it"
             )
         pieces.append(_rows(block[first:last]))
-    return MemoryField.holding(like, join(pieces or [like.values]), like.first)
+    return MemoryField(join(pieces or [like.values]), like.info, like.first)

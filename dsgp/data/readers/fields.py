@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -50,6 +50,41 @@ class Options:
         return (*self.na_values, *self.column_na_values.get(name, ()))
 
 
+@dataclass(frozen=True)
+class FieldInfo:
+    """What a field holds."""
+
+    #: What messages call it.
+    label: str
+    n_rows: int
+    columns: tuple[Column, ...]
+    #: The columns' names come from the data.
+    named: bool = True
+    #: The values are stored as booleans.
+    boolean: bool = False
+    #: How the rows are stored, in a few words.
+    layout: str = ""
+    #: Why a column cannot be used, by name.
+    problems: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of_array(
+        cls, label: str, name: str, shape: Sequence[int], dtype: np.dtype, layout: str = ""
+    ) -> Self:
+        """A 1-D array is one column, `name`. Those of a 2-D array are `name[0]`, `name[1]`, ..."""
+        if len(shape) not in (1, 2):
+            raise ValueError(
+                f"{label} has shape {tuple(shape)}, but rows or (rows, columns) are needed. "
+                "Reshape your data, or pass a grid as an xarray object"
+            )
+        names = [name] if len(shape) == 1 else [f"{name}[{i}]" for i in range(shape[1])]
+        kind = kind_of(dtype, label)
+        zone, unit = "" if kind == "time" else None, DURATION if dtype.kind == "m" else ""
+        columns = tuple(Column(n, kind, zone=zone, unit=unit) for n in names)
+        named = len(shape) == 1 and bool(name)
+        return cls(label, shape[0], columns, named, dtype == np.bool_, layout)
+
+
 class Field(ABC):
     """An array, or some columns of a table.
 
@@ -57,24 +92,32 @@ class Field(ABC):
     levels, and a missing value is NaN.
     """
 
-    label: str
-    n_rows: int
-    columns: tuple[Column, ...]
-    #: The values are stored as booleans.
-    boolean = False
-    #: The columns' names come from the data.
-    named = True
+    info: FieldInfo
     in_memory = False
     #: The rows come from a Dask graph.
     lazy = False
     #: Reads that start and stop at multiples of this many rows decode nothing twice.
     step = 1
-    #: How the rows are stored, in a few words.
-    layout = ""
     #: The files or stores that it reads, where it stands alone.
     locations: Sequence[Location] = ()
-    #: Why a column cannot be used, by name.
-    problems: Mapping[str, str] = {}
+
+    @property
+    def label(self) -> str:
+        return self.info.label
+
+    @property
+    def n_rows(self) -> int:
+        return self.info.n_rows
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.info.columns
+
+    def described(self, **changes: Any) -> Self:
+        """A copy that reads the same rows, with these changes to its `info`."""
+        other = copy(self)
+        other.info = replace(self.info, **changes)
+        return other
 
     @abstractmethod
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -95,29 +138,11 @@ class Field(ABC):
 
     def where(self, row: int, column: int) -> str:
         name = self.columns[column].name
-        if self.named and repr(name) not in self.label:
+        if self.info.named and repr(name) not in self.label:
             return f"{self.label}, column {name!r}, row {row}"
-        if len(self.columns) > 1 and not self.named:
+        if len(self.columns) > 1 and not self.info.named:
             return f"{self.label}, column {column}, row {row}"
         return f"{self.label}, row {row}"
-
-    def describe_array(self, name: str, shape: Sequence[int], dtype: np.dtype) -> None:
-        """Set the size and columns from an array's shape. A 1-D array is one column, `name`."""
-        if len(shape) not in (1, 2):
-            raise ValueError(
-                f"{self.label} has shape {tuple(shape)}, but rows or (rows, columns) are needed. "
-                "Reshape your data, or pass a grid as an xarray object"
-            )
-        self.n_rows, self.boolean = shape[0], dtype == np.bool_
-        self.named = len(shape) == 1 and bool(name)
-        names = [name] if len(shape) == 1 else [f"{name}[{i}]" for i in range(shape[1])]
-        kind = kind_of(dtype, self.label)
-        zone, unit = "" if kind == "time" else None, DURATION if dtype.kind == "m" else ""
-        self.columns = tuple(Column(n, kind, zone=zone, unit=unit) for n in names)
-
-    def copy_description(self, other: "Field") -> None:
-        self.label, self.n_rows, self.columns = other.label, other.n_rows, other.columns
-        self.named, self.step, self.layout = other.named, other.step, other.layout
 
     @property
     def refs(self) -> list["Ref"]:
@@ -136,31 +161,23 @@ class Ref(NamedTuple):
 
 
 class MemoryField(Field):
-    """An array in this process. `first` is the number of its first row in the whole data."""
+    """An array in this process. It may hold only a task's rows, from row `first` on."""
 
     in_memory = True
-    first = 0
 
-    def __init__(self, values: Any, label: str, name: str = "") -> None:
-        self.values, self.label = values, label
-        self.describe_array(name, values.shape, values.dtype)
+    def __init__(self, values: Any, info: FieldInfo, first: int = 0) -> None:
+        self.values, self.info, self.first = values, info, first
 
     @classmethod
-    def holding(cls, like: Field, values: np.ndarray, first: int) -> "MemoryField":
-        """Stands in for `like`, with only its rows from `first` on that are in `values`."""
-        piece = cls(values, like.label)
-        piece.copy_description(like)
-        piece.first = first
-        return piece
+    def of(cls, values: Any, label: str, name: str = "") -> Self:
+        return cls(values, FieldInfo.of_array(label, name, values.shape, values.dtype))
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return as_numbers(np.asarray(self.values[start - self.first : stop - self.first]))
 
     def cut(self, start: int, stop: int) -> Field:
-        piece = copy(self)
-        piece.values = np.asarray(self.values[start - self.first : stop - self.first])
-        piece.first = start
-        return piece
+        values = np.asarray(self.values[start - self.first : stop - self.first])
+        return MemoryField(values, self.info, start)
 
 
 class Dataset(ABC):

@@ -40,8 +40,7 @@ def open_any(source: Any, role: str, options: Options, as_array: bool = False) -
             return Variables(source, role, options)
         opened = open_as_array(source, options, partial(open_any, role=role, options=options))
         if isinstance(opened, Field) and (names := column_labels(source)):
-            pairs = zip(opened.columns, names, strict=True)
-            opened.columns, opened.named = tuple(replace(c, name=n) for c, n in pairs), True
+            return _renamed(opened, names, named=True)
         return opened
     if "dask" in libraries and hasattr(source, "chunks"):
         from dsgp.data.readers.dask_array import DaskField
@@ -107,17 +106,20 @@ def _open_named(source: Any, names: Sequence[str], role: str, options: Options) 
         values, label = source[name], f"{role}[{name!r}]"
         chunked = hasattr(values, "chunks") and _libraries(values) & {"zarr", "dask", "xarray"}
         if not chunked or values.dtype.kind in "OSUT":
-            return MemoryField(unmasked(values), label, name)
+            return MemoryField.of(unmasked(values), label, name)
         opened = open_any(values, label, options, as_array=True)
         assert isinstance(opened, Field)
         if values.ndim == 1:
-            opened.columns, opened.named = (replace(opened.columns[0], name=name),), True
-        elif not opened.named:
-            columns = enumerate(opened.columns)
-            opened.columns = tuple(replace(c, name=f"{name}[{i}]") for i, c in columns)
-        return opened
+            return _renamed(opened, [name], named=True)
+        numbered = [f"{name}[{i}]" for i in range(len(opened.columns))]
+        return opened if opened.info.named else _renamed(opened, numbered, named=False)
 
     return Arrays(role, names, field, options)
+
+
+def _renamed(field: Field, names: Sequence[str], named: bool) -> Field:
+    columns = tuple(replace(c, name=n) for c, n in zip(field.columns, names, strict=True))
+    return field.described(columns=columns, named=named)
 
 
 def _open_zarr(source: Any, options: Options, path: str = "") -> Dataset | Field:

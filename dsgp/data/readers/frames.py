@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dsgp.data.readers.fields import Field, MemoryField, Options, Ref, Table
+from dsgp.data.readers.fields import Field, FieldInfo, MemoryField, Options, Ref, Table
 from dsgp.data.schema import Column
 from dsgp.extras import require
 
@@ -54,17 +54,14 @@ class Frame(Table):
         dtype = getattr(values, "dtype", None)
         plain = isinstance(dtype, np.dtype) and dtype.kind != "O"
         if plain and (known is None or known.kind != "text"):
-            field = MemoryField(np.asarray(values), self.label, name)
-        else:
-            tools = _text_tools()
-            parser = tools.Parser(name, self.options, known)
-            array = tools.to_arrow(values)
-            field = MemoryField(
-                parser.parse(array, lambda row: f"{self.label}, row {row}"), self.label, name
-            )
-            field.columns, field.problems = tools.finish([parser])
-        field.named = not self.positional
-        return field
+            field = MemoryField.of(np.asarray(values), self.label, name)
+            return field.described(named=not self.positional)
+        tools = _text_tools()
+        parser = tools.Parser(name, self.options, known)
+        numbers = parser.parse(tools.to_arrow(values), lambda row: f"{self.label}, row {row}")
+        columns, problems = tools.finish([parser])
+        info = FieldInfo(self.label, len(numbers), columns, not self.positional, problems=problems)
+        return MemoryField(numbers, info)
 
 
 def _values(frame: Any, key: Any, in_index: bool) -> Any:
@@ -117,7 +114,7 @@ class DaskFrame(Frame):
             for part, label, (n_rows, _) in zip(parts, labels, found, strict=True)
         ]
         field = DaskField(da.concatenate(blocks), self.label, self.options)
-        field.columns, field.problems, field.named = columns, problems, not self.positional
+        field = field.described(columns=columns, problems=problems, named=not self.positional)
         return [[ref] for ref in field.refs]
 
 

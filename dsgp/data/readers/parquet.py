@@ -13,7 +13,16 @@ import pyarrow.parquet as pq
 
 from dsgp.data.readers.arrays import Stacked
 from dsgp.data.readers.arrow import decoded, index_columns
-from dsgp.data.readers.fields import BATCH_VALUES, Field, Options, Ref, Table, join, overlaps
+from dsgp.data.readers.fields import (
+    BATCH_VALUES,
+    Field,
+    FieldInfo,
+    Options,
+    Ref,
+    Table,
+    join,
+    overlaps,
+)
 from dsgp.data.readers.listing import warn_skipped
 from dsgp.data.readers.table import finish, parse
 from dsgp.data.schema import Column
@@ -30,16 +39,15 @@ class ParquetFile(Field):
     """Some columns of one file. `folders` are those in its path that hold values: `year=2024`."""
 
     def __init__(self, location: Location, folders: Sequence[str]) -> None:
-        self.location, self.label = location, str(location)
-        self.fingerprint = location.fingerprint()
+        self.location, self.fingerprint = location, location.fingerprint()
         self.schema, sizes, self.blank = pa.schema([]), [], set[str]()
         if self.fingerprint[0] != 0:  # Hive writes a file of no bytes for an empty partition
             with self._open() as file:
                 self.schema, self.blank = file.schema_arrow, _blank_columns(file.metadata)
                 sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
         self.edges = [0, *accumulate(sizes)]
-        self.n_rows = self.edges[-1]
-        self.layout = f"Parquet, row groups of up to {max(sizes, default=0):,} rows"
+        layout = f"Parquet, row groups of up to {max(sizes, default=0):,} rows"
+        self.info = FieldInfo(str(location), self.edges[-1], (), layout=layout)
         self.index = index_columns(self.schema)
         ranges = {n: values for n, values in self.index.items() if len(values or ()) == self.n_rows}
         #: The columns that the file does not store: a partition's value, or an index's range.
@@ -158,10 +166,8 @@ class ParquetTable(Table):
         for file in self.files:
             file.location.attempt(partial(file.choose, stored, parsers))
         columns, problems = finish(parsers)
-        for file in self.files:
-            file.columns = columns
-        field = Stacked(self.files)
-        field.columns, field.problems, field.label = columns, problems, self.label
+        field = Stacked([file.described(columns=columns) for file in self.files])
+        field = field.described(label=self.label, columns=columns, problems=problems)
         return [[ref] for ref in field.refs]
 
 

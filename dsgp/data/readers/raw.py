@@ -12,7 +12,7 @@ import numpy as np
 
 from dsgp import forking
 from dsgp.data.readers.arrays import Arrays
-from dsgp.data.readers.fields import BATCH_VALUES, Field, Options, as_numbers
+from dsgp.data.readers.fields import BATCH_VALUES, Field, FieldInfo, Options, as_numbers
 from dsgp.data.storage import cache
 from dsgp.data.storage.location import Fingerprint, Location
 from dsgp.data.storage.spill import Block
@@ -68,12 +68,11 @@ class RawField(Field):
     def __init__(
         self, file: Any, label: str, name: str, header: tuple[Any, bool, np.dtype], offset: int = 0
     ) -> None:
-        self.file, self.label, self.offset = file, label, offset
+        self.file, self.offset = file, offset
         shape, self.by_column, self.dtype = header
         if self.dtype.hasobject:
             raise ValueError(f"{label} holds pickled objects, which are not safe to load")
-        self.describe_array(name, shape, self.dtype)
-        self.layout = f"{self.dtype}"
+        self.info = FieldInfo.of_array(label, name, shape, self.dtype, str(self.dtype))
 
     def read(self, start: int, stop: int) -> np.ndarray:
         width, n = len(self.columns), stop - start

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date, datetime
 from functools import partial
 from typing import Any
@@ -50,29 +51,30 @@ class ParsedField(Field):
     """An array of strings, read once to find its kinds and levels, and kept as numbers."""
 
     def __init__(self, strings: Field, options: Options, known: Mapping[str, Column]) -> None:
-        self.copy_description(strings)
         self.strings, self.in_memory, self.token = strings, strings.in_memory, cache.new_token()
         self.parsers = [Parser(c.name, options, known.get(c.name)) for c in strings.columns]
-        self.step = max(BATCH_VALUES // 8 // len(self.columns), 1)
-        for first in range(0, self.n_rows, self.step):
+        self.step = max(BATCH_VALUES // 8 // len(strings.columns), 1)
+        for first in range(0, strings.n_rows, self.step):
             self._block(first)
-        self.columns, self.problems = finish(self.parsers)
+        columns, problems = finish(self.parsers)
+        self.info = replace(strings.info, columns=columns, problems=problems)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return read_blocks(start, stop, self.step, self._block)
 
     def _block(self, first: int) -> cache.Block:
         def pieces() -> Iterator[np.ndarray]:
-            text = self.strings.read(first, min(first + self.step, self.n_rows))
+            label = self.strings.label
+            text = self.strings.read(first, min(first + self.step, self.strings.n_rows))
             yield parse(
-                self.parsers, map(to_arrow, text.T), lambda row: f"{self.label}, row {first + row}"
+                self.parsers, map(to_arrow, text.T), lambda row: f"{label}, row {first + row}"
             )
 
         return cache.block((self.token, first), pieces)
 
     def cut(self, start: int, stop: int) -> Field:
         if self.in_memory and stop > start:
-            return MemoryField.holding(self, self.read(start, stop), start)
+            return MemoryField(self.read(start, stop), self.info, start)
         return self
 
 

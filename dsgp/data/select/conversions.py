@@ -36,13 +36,12 @@ class ConvertedField(Field):
     """A field with some of its columns converted, by position."""
 
     def __init__(self, field: Field, conversions: Mapping[int, Conversion]) -> None:
-        self.copy_description(field)
-        self.field, self.conversions = field, conversions
-        self.columns = tuple(
+        columns = tuple(
             conversions[at].column if at in conversions else column
             for at, column in enumerate(field.columns)
         )
-        self.boolean, self.problems = field.boolean, field.problems
+        self.field, self.conversions = field, conversions
+        self.info, self.step = replace(field.info, columns=columns), field.step
         self.in_memory, self.lazy, self.locations = field.in_memory, field.lazy, field.locations
 
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -105,7 +104,7 @@ def _declared(ref: Ref, categorical: bool, options: Options) -> Conversion | Non
     if not categorical:
         return Conversion(column, missing)
     numbers = np.setdiff1d(_distinct(ref), missing).tolist()
-    return _to_levels(column, [(n, _level(n, ref.field.boolean)) for n in numbers])
+    return _to_levels(column, [(n, _level(n, ref.field.info.boolean)) for n in numbers])
 
 
 def _to_levels(column: Column, levels: Sequence[tuple[float, str]]) -> Conversion:

@@ -42,9 +42,9 @@ def _columns(field: Field) -> list[dict[str, Any]]:
     records = []
     for i, column in enumerate(field.columns):
         record: dict[str, Any] = {"name": column.name, "kind": column.kind, "rows": field.n_rows}
-        record |= {"missing": int(missing[i]), "storage": field.layout}
-        if column.name in field.problems:
-            record["problem"] = field.problems[column.name]
+        record |= {"missing": int(missing[i]), "storage": field.info.layout}
+        if column.name in field.info.problems:
+            record["problem"] = field.info.problems[column.name]
         elif column.kind == "text":
             record["levels"] = sorted(column.levels)
         elif missing[i] < field.n_rows:

@@ -26,7 +26,10 @@ def new_schema(
         _remembered(ref, ref.column.name if named else f"x{i}") for i, ref in enumerate(refs["x"])
     )
     targets, variance, weight, exposure = (
-        [_remembered(ref, ref.column.name if ref.field.named else "") for ref in refs.get(role, ())]
+        [
+            _remembered(ref, ref.column.name if ref.field.info.named else "")
+            for ref in refs.get(role, ())
+        ]
         for role in ("y", "y_variance", "sample_weight", "exposure")
     )
     return Schema(
@@ -37,7 +40,7 @@ def new_schema(
         weight=next(iter(weight), None),
         exposure=next(iter(exposure), None),
         arrays=() if list(picked) == [column.name for column in columns] else tuple(picked),
-        boolean=labels and len(targets) == 1 and bool(refs["y"][0].field.boolean),
+        boolean=labels and len(targets) == 1 and bool(refs["y"][0].field.info.boolean),
         real_values=real_values,
     )
 
@@ -82,7 +85,7 @@ def matched(refs: Refs, schema: Schema, label: str) -> Refs:
 
 def _is_named(x: Sequence[Ref]) -> bool:
     """Columns have names unless they are all from one array that gives them none."""
-    return any(ref.field.named for ref in x) or len({ref.field.label for ref in x}) > 1
+    return any(ref.field.info.named for ref in x) or len({ref.field.label for ref in x}) > 1
 
 
 def _remembered(ref: Ref, name: str) -> Column:
@@ -113,7 +116,7 @@ def _matched_targets(y: list[Ref], schema: Schema) -> list[Ref]:
         raise ValueError(f"y must be the labels {listing(schema.labels)}, but it holds numbers")
     by_name = {ref.column.name: ref for ref in y}
     names = [column.name for column in schema.targets]
-    if len(y) > 1 and all(names) and all(ref.field.named for ref in y):
+    if len(y) > 1 and all(names) and all(ref.field.info.named for ref in y):
         if set(names) != set(by_name):
             raise ValueError(
                 f"y has {listing(list(by_name))}, but had {listing(names)} in training"

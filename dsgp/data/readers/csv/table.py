@@ -13,7 +13,7 @@ import pyarrow.csv
 
 from dsgp.data.readers.csv.layout import Layout, find_layout
 from dsgp.data.readers.csv.stream import MAX_ROW_BYTES, open_table, row_too_long
-from dsgp.data.readers.fields import Options, Ref, Table, overlaps
+from dsgp.data.readers.fields import FieldInfo, Options, Ref, Table, overlaps
 from dsgp.data.readers.raw import RawField, Scratch
 from dsgp.data.readers.table import finish, parse
 from dsgp.data.schema import Column
@@ -191,8 +191,11 @@ class CsvField(RawField):
             scratch = Scratch(again(), again)
         shape = (self.edges[-1], len(parsers))
         super().__init__(scratch, label, "", (shape, False, np.dtype(np.float64)))
-        self.columns, self.problems, self.named = columns, problems, files[0].layout.has_header
-        self.layout = f"text separated by {files[0].layout.separator!r}"
+        first = files[0].layout
+        layout = f"text separated by {first.separator!r}"
+        self.info = FieldInfo(
+            label, shape[0], columns, first.has_header, layout=layout, problems=problems
+        )
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return self.files[0].layout.location.attempt(partial(super().read, start, stop))

@@ -1,6 +1,7 @@
 """An xarray variable as columns, with a row for each point of a grid."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -10,6 +11,7 @@ from dsgp.data.boxes import boxes
 from dsgp.data.readers.fields import (
     BATCH_VALUES,
     Field,
+    FieldInfo,
     MemoryField,
     Options,
     as_numbers,
@@ -39,15 +41,15 @@ class _BroadcastVariable(Field):
     """
 
     def __init__(self, variable: Any, name: str, label: str, sizes: Mapping[str, int]) -> None:
-        self.name, self.label = name, f"variable {name!r} of {label}"
+        self.name, label = name, f"variable {name!r} of {label}"
         self.dims, self.shape = tuple(sizes), tuple(sizes.values())
         self.conventions = Conventions(variable)
         other = [n for dim, n in variable.sizes.items() if dim not in sizes]
-        self.describe_array(name, (prod(self.shape), *other), variable.dtype)
-        self.columns = tuple(map(self.conventions.describe, self.columns))
-        self.layout = f"{variable.dtype} on ({', '.join(variable.dims)})"
+        layout = f"{variable.dtype} on ({', '.join(variable.dims)})"
         if chunks := variable.encoding.get("preferred_chunks"):
-            self.layout += f", chunks of {tuple(chunks.values())}"
+            layout += f", chunks of {tuple(chunks.values())}"
+        info = FieldInfo.of_array(label, name, (prod(self.shape), *other), variable.dtype, layout)
+        self.info = replace(info, columns=tuple(map(self.conventions.describe, info.columns)))
 
     def _rows(self, variable: Any, start: int, stop: int) -> np.ndarray:
         numbers = self.conventions.numbers
@@ -72,7 +74,7 @@ class HeldVariable(_BroadcastVariable):
     def cut(self, start: int, stop: int) -> Field:
         if self.variable.size <= min(stop - start, SMALL) or stop == start:
             return self
-        return MemoryField.holding(self, self.read(start, stop), start)
+        return MemoryField(self.read(start, stop), self.info, start)
 
 
 class StoredVariable(_BroadcastVariable):
@@ -148,5 +150,4 @@ def _dask_field(
         array = array.rechunk(("auto", *[-1] * (array.ndim - 1)), block_size_limit=DASK_CHUNK_BYTES)
     label = f"variable {name!r} of {label}"
     field = DaskField(array.reshape(-1, *other.values()), label, options, name)
-    field.columns = tuple(map(conventions.describe, field.columns))
-    return field
+    return field.described(columns=tuple(map(conventions.describe, field.columns)))

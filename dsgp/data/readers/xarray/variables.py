@@ -150,5 +150,5 @@ def open_as_array(array: Any, options: Options, open_array: Callable[[Any], Any]
     values = array.data if array.chunks else guarded(array.variable, options).values
     field = open_array(conventions.numbers_of(values))
     if isinstance(field, Field):
-        field.columns = tuple(map(conventions.describe, field.columns))
+        return field.described(columns=tuple(map(conventions.describe, field.columns)))
     return field

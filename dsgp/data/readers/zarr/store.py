@@ -13,7 +13,15 @@ import zarr
 from zarr.storage import MemoryStore
 
 from dsgp.data.readers.arrays import Arrays
-from dsgp.data.readers.fields import Dataset, Field, MemoryField, Options, as_numbers, read_blocks
+from dsgp.data.readers.fields import (
+    Dataset,
+    Field,
+    FieldInfo,
+    MemoryField,
+    Options,
+    as_numbers,
+    read_blocks,
+)
 from dsgp.data.readers.zarr.access import StoreRef
 from dsgp.data.readers.zarr.array import StoredArray, dimension_names
 from dsgp.data.readers.zarr.guards import missing_marks
@@ -35,11 +43,11 @@ class ZarrField(Field):
     def __init__(self, ref: StoreRef, array: Any, options: Options) -> None:
         missing = _numbers_among(options.missing_in(array.basename))
         self.stored = stored = StoredArray(ref, array, options, missing)
-        self.label, self.in_memory = stored.label, isinstance(ref.held, MemoryStore)
-        self.describe_array(array.basename, array.shape, array.dtype)
-        self._describe_columns(array.attrs)
-        self.layout = f"{array.dtype}, chunks of {stored.chunks}"
-        self.layout += f" in shards of {stored.shards}" if array.shards else ""
+        self.in_memory = isinstance(ref.held, MemoryStore)
+        layout = f"{array.dtype}, chunks of {stored.chunks}"
+        layout += f" in shards of {stored.shards}" if array.shards else ""
+        info = FieldInfo.of_array(stored.label, array.basename, array.shape, array.dtype, layout)
+        self.info = _with_attributes(info, array.attrs)
 
         self.step, size = stored.chunks[0], stored.dtype.itemsize
         chunk_bytes, row_bytes = prod(stored.chunks) * size, max(len(self.columns), 1) * size
@@ -54,19 +62,6 @@ class ZarrField(Field):
             self.block = (self.step, stored.chunks[1])
         if self.cached:
             self.step = 1
-
-    def _describe_columns(self, attributes: Any) -> None:
-        unit, standard_name = str(attributes.get("units", "")), attributes.get("standard_name")
-        self.columns = tuple(
-            replace(c, unit=c.unit or unit, standard_name=standard_name) for c in self.columns
-        )
-        if not (record := attributes.get("dsgp")):
-            return
-        if record["version"] > STORE_VERSION:
-            raise ValueError(f"{self.label} was written by a newer dsgp: upgrade dsgp to read it")
-        if "columns" in record:
-            self.named = record["named"]
-            self.columns = tuple(map(Column.from_json, record["columns"]))
 
     def read(self, start: int, stop: int) -> np.ndarray:
         if not self.cached:
@@ -90,7 +85,7 @@ class ZarrField(Field):
 
     def cut(self, start: int, stop: int) -> Field:
         if self.in_memory and stop > start:
-            return MemoryField.holding(self, self.read(start, stop), start)
+            return MemoryField(self.read(start, stop), self.info, start)
         return self
 
     def where(self, row: int, column: int) -> str:
@@ -104,6 +99,19 @@ def _numbers_among(texts: tuple[str, ...]) -> list[float]:
         with suppress(ValueError):
             numbers.append(float(text))
     return numbers
+
+
+def _with_attributes(info: FieldInfo, attributes: Any) -> FieldInfo:
+    """The array with the columns that dsgp recorded when it wrote it, or else with its CF units."""
+    record = attributes.get("dsgp") or {}
+    if record.get("version", STORE_VERSION) > STORE_VERSION:
+        raise ValueError(f"{info.label} was written by a newer dsgp: upgrade dsgp to read it")
+    if "columns" in record:
+        columns = tuple(map(Column.from_json, record["columns"]))
+        return replace(info, columns=columns, named=record["named"])
+    unit, name = str(attributes.get("units", "")), attributes.get("standard_name")
+    columns = tuple(replace(c, unit=c.unit or unit, standard_name=name) for c in info.columns)
+    return replace(info, columns=columns)
 
 
 def open_zarr(source: Any, options: Options, path: str = "") -> Dataset | Field:
