@@ -41,7 +41,7 @@ def table(**columns):
     ("before", "now", "words"),
     [
         (TIMES.tz_localize("Asia/Tokyo"), TIMES, "zone.*no zone. Give them a zone"),
-        (TIMES, TIMES.tz_localize("Asia/Tokyo"), "no zone in training.*Remove the zone"),
+        (TIMES, TIMES.tz_localize("Asia/Tokyo"), "no zone in training.*tz_convert"),
         (pd.to_timedelta(HOURS, "h"), HOURS, "durations in training.*plain numbers"),
         (HOURS, pd.to_timedelta(HOURS, "h"), "plain numbers in training.*durations"),
     ],

@@ -9,7 +9,7 @@ import numpy as np
 
 from dsgp.data import units
 from dsgp.data.readers.fields import Options, Ref
-from dsgp.data.schema import DURATION, KIND_WORDS, Column, Role, Schema
+from dsgp.data.schema import DURATION, KIND_WORDS, ROLES, Column, Role, Schema
 from dsgp.data.select.conversions import Conversion, converted, level_codes, missing_numbers
 from dsgp.data.select.opening import absent, listing
 
@@ -26,11 +26,7 @@ def new_schema(
         _remembered(ref, ref.column.name if named else f"x{i}") for i, ref in enumerate(refs["x"])
     )
     targets, variance, weight, exposure = (
-        [
-            _remembered(ref, ref.column.name if ref.field.info.named else "")
-            for ref in refs.get(role, ())
-        ]
-        for role in ("y", "y_variance", "sample_weight", "exposure")
+        [_remembered(ref, _own_name(ref)) for ref in refs.get(role, ())] for role in ROLES
     )
     return Schema(
         columns,
@@ -86,6 +82,10 @@ def matched(refs: Refs, schema: Schema, label: str) -> Refs:
 def _is_named(x: Sequence[Ref]) -> bool:
     """Columns have names unless they are all from one array that gives them none."""
     return any(ref.field.info.named for ref in x) or len({ref.field.label for ref in x}) > 1
+
+
+def _own_name(ref: Ref) -> str:
+    return ref.column.name if ref.field.info.named else ""
 
 
 def _remembered(ref: Ref, name: str) -> Column:
@@ -161,8 +161,9 @@ def _difference(trained: Column, found: Column) -> tuple[str, str, str] | None:
     zones = {trained.zone, found.zone}
     if found.kind == "time" and "" in zones and zones - {"", "UTC", None}:
         before, now = _zone_words(trained.zone), _zone_words(found.zone)
-        remedy = "Give them a zone" if trained.zone else "Remove the zone"
-        return before, now, f". {remedy}, as pandas' tz_localize does"
+        if trained.zone:
+            return before, now, ". Give them a zone, as pandas' tz_localize does"
+        return before, now, ". Use tz_convert(None) if those were UTC, or else tz_localize(None)"
     return None
 
 

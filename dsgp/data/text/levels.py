@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from dsgp.data.schema import MAX_LEVELS
 from dsgp.data.text.cells import quoted, to_numpy
 
-MAX_LEVELS = 1_000_000
 #: Among more levels than this, short codes that differ only in letter case are taken as meant.
 _FEW_LEVELS = 50
 
