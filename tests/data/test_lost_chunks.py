@@ -15,6 +15,7 @@ from zarr.storage import MemoryStore
 
 import dsgp
 from dsgp.data import as_source, open_data
+from dsgp.data.storage import cache
 from tests.data.helpers import assert_rows, problem, read, rows_of, write_group
 
 X, Y = problem()
@@ -136,6 +137,19 @@ def test_a_lost_chunk_of_a_coordinate():
     for data in ("data.zarr", opened(), opened(chunks=None)):
         with pytest.raises(ValueError, match=r"chunk c/0 .* 'depth'"):
             read(data, "t")
+
+
+def test_the_coordinates_of_several_stores_are_pinned_for_every_process():
+    def write(name, depth):
+        xr.DataArray(Y[:2], {"depth": depth}, name="t").to_zarr(name, mode="w", consolidated=False)
+
+    write("a.zarr", [1, 2])
+    write("b.zarr", [3, 4])
+    source = as_source(open_data("*.zarr", x="depth"), target=False)
+    write("b.zarr", [5, 6])
+    cache.handles.clear()  # as on a worker that has not opened them yet
+    with pytest.raises(ValueError, match="has been changed"):
+        rows_of(source)
 
 
 def test_a_lone_time_is_stored_as_an_absent_zero():

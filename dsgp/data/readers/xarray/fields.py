@@ -1,6 +1,6 @@
 """An xarray variable as columns, with a row for each point of a grid."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -87,12 +87,15 @@ class StoredVariable(_BroadcastVariable):
         label: str,
         sizes: Mapping[str, int],
         options: Options,
+        index_guards: Sequence[Any],
     ) -> None:
+        """`index_guards` watch the zarr arrays of a variable that xarray loads on opening."""
         variable = handle.dataset().variables[name]
         super().__init__(variable, name, label, sizes)
         self.handle, self.token = handle, cache.new_token()
         self.sizes, self.small = dict(variable.sizes), variable.size <= SMALL
         self.guards = {found.location: found.guard(options) for found in arrays_in(variable)}
+        self.index_guards = index_guards
         width = len(self.columns)
         depth = variable.encoding.get("preferred_chunks", {}).get(self.dims[0], 1)
         slab = max(depth * prod(self.shape[1:]), 1)  # the rows in one layer of chunks
@@ -112,6 +115,8 @@ class StoredVariable(_BroadcastVariable):
     def _reopen(self) -> Any:
         """The variable at the size that it had when it was opened."""
         variable = self.handle.dataset().variables[self.name].to_base_variable()
+        for guard in self.index_guards:
+            guard.check()
         if any(variable.sizes.get(dim, 0) < n for dim, n in self.sizes.items()):
             raise ValueError(f"{self.label} has shrunk since it was opened")
         variable = variable.isel({dim: slice(0, n) for dim, n in self.sizes.items()})

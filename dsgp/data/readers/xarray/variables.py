@@ -13,7 +13,7 @@ from dsgp.data.readers.xarray.cf import Conventions, as_coordinate, is_from_zarr
 from dsgp.data.readers.xarray.fields import StoredVariable, held_field
 from dsgp.data.readers.xarray.grid import Grid
 from dsgp.data.readers.xarray.handle import DatasetHandle
-from dsgp.data.readers.zarr.guards import arrays_in, check_coordinate, guarded
+from dsgp.data.readers.zarr.guards import arrays_in, coordinate_guards, guarded
 from dsgp.data.schema import Column
 
 
@@ -30,10 +30,10 @@ class Variables(Dataset):
             self.data = source.to_dataset(name=self.target)
         elif isinstance(source, xarray.Coordinates):
             self.data = source.to_dataset()
-        if any(map(is_from_zarr, self.data.variables.values())):
+        self._zarr_arrays = arrays_in(list(self.data.variables.values()))
+        if self._zarr_arrays or any(map(is_from_zarr, self.data.variables.values())):
             # zarr lists arrays in the order in which their reads finish.
             self.data = self.data[sorted(self.data.variables, key=str)]
-        self._zarr_arrays = arrays_in(list(self.data.variables.values()))
         self.locations = [found.location for found in self._zarr_arrays]
         self.names = [str(name) for name in dict.fromkeys([*self.data.variables, *self.data.dims])]
         self._adopted: set[str] = set()
@@ -127,12 +127,14 @@ class Variables(Dataset):
     def _field(self, name: str, dims: Sequence[str], known: Mapping[str, Column]) -> Field:
         sizes = {dim: self.data.sizes[dim] for dim in dims}
         settings = (name, self.label, sizes, self.options)
-        if name in self.data.xindexes:
-            check_coordinate(name, self._zarr_arrays, self.options)
+        arrays = self._zarr_arrays if name in self.data.xindexes else []
+        guards = coordinate_guards(name, arrays, self.options)
         field: Field
         if self.handle and name in self.data.variables and name not in self._adopted:
-            field = self.handle.read(partial(StoredVariable, self.handle, *settings))
+            field = self.handle.read(partial(StoredVariable, self.handle, *settings, guards))
         else:
+            for guard in guards:
+                guard.check()
             field = held_field(self.data[name].variable.to_base_variable(), *settings)
             lazy = self.handle or any(v.chunks for v in self.data.variables.values())
             field.in_memory = not lazy

@@ -71,6 +71,10 @@ class StoredArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[...], dtype)
 
+    def check(self) -> None:
+        """Raise if any chunk is lost or has been rewritten."""
+        self[...]
+
     def absent_key(self, element: Sequence[int]) -> str | None:
         """The key of the file that should hold an element, if its chunk is not stored."""
         array, probe = self._arrays

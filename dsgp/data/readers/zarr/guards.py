@@ -99,17 +99,23 @@ def guarded(lazy: T, options: Options) -> T:
     return replace_arrays(lazy, lambda found: found.guard(options))
 
 
-def check_coordinate(name: str, arrays: list[Found], options: Options) -> None:
-    """Refuse a lost chunk of the coordinate of `arrays` that xarray has loaded as an index."""
+def coordinate_guards(name: str, arrays: list[Found], options: Options) -> list[Any]:
+    """A guard for the array `name` in each group that holds some of `arrays`.
+
+    xarray loads an index when it opens a store, so no zarr array is left inside it to replace.
+    """
     beside = {
-        (found.ref.location, str(PurePosixPath(found.array.path).with_name(name))): found
+        (found.ref.location, str(PurePosixPath(found.array.path).parent / name)): found
         for found in arrays
-        if found.by_xarray and name.isidentifier()
+        if found.by_xarray
     }
+    guards = []
     for (_, path), found in beside.items():
         with suppress(FileNotFoundError):  # the index was made or renamed after opening
             array = found.ref.open(path, found.array.metadata.zarr_format)
-            found._replace(array=array).guard(options)[...]
+            if hasattr(array, "shape"):  # and not a group
+                guards.append(Found(array, by_xarray=True).guard(options))
+    return guards
 
 
 def missing_marks(array: Any) -> list[Any]:
