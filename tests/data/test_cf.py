@@ -42,7 +42,11 @@ MASKS = {
     "packed": ("i2", [1, None, -32766, 32767], PACKING),
     "packed with a fill": ("i2", [1, None, -32767, 3], {"fill_value": -5, **PACKING}),
     "packed range": ("i2", [-8, -7, 333, 334], {"valid_range": np.int16([-7, 333]), **PACKING}),
-    "unsigned": ("i1", [1, -56, -5, 3], {"_Unsigned": "true", "valid_max": np.int8(-6)}),
+    "unsigned": (
+        "i1",
+        [1, -56, -5, 3],
+        {"_Unsigned": "true", "valid_max": np.int8(-6), "fill_value": 9},
+    ),
 }
 
 
@@ -89,6 +93,17 @@ def test_times_with_gaps_are_read_as_cftime_reads_them(units, calendar, named):
     found, values = column("a.nc")
     assert (found.kind, found.calendar) == ("time", named)
     np.testing.assert_allclose(values, [first, np.nan, last, np.nan], rtol=1e-15)
+
+
+def test_missing_dates_that_xarray_has_filled_in_are_refused():
+    time = {"fill_value": -1, "units": "days since 1970-01-01", "calendar": "noleap"}
+    write("a.nc", "f8", [0, -1, 2], **time)
+    with pytest.raises(ValueError, match="decode_times=False"):
+        column(xr.load_dataset("a.nc"))
+    undecoded = xr.load_dataset("a.nc", decode_times=False)
+    np.testing.assert_array_equal(column(undecoded)[1] / 86400, [0, np.nan, 2])
+    write("a.nc", "f8", [0, 1, 2], **time)
+    np.testing.assert_array_equal(column(xr.load_dataset("a.nc"))[1] / 86400, [0, 1, 2])
 
 
 def test_months_are_those_of_the_calendar_and_results_have_their_dates():

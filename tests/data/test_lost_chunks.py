@@ -194,6 +194,16 @@ def test_a_source_that_is_rewritten_under_a_lazy_prediction(path, write):
     np.testing.assert_allclose(np.ravel(gp.predict(path)), gp.predict(-X))
 
 
+def test_chunks_that_are_links_to_newer_files_are_no_rewrite():
+    write_group("data.zarr", X=X, y=Y)
+    for link, target in (("data.zarr/X/c", "folder"), ("data.zarr/y/c/1", "file")):
+        Path(link).rename(target)
+        Path(link).symlink_to(Path(target).resolve())
+    for file in ("folder/1/0", "file"):
+        os.utime(file, (2**32, 2**32))
+    assert_rows(read("data.zarr"), X, Y)
+
+
 def test_appending_to_a_partly_filled_chunk_is_no_rewrite():
     group = write_group("data.zarr", 700, X=X, y=Y)
     first, second = (as_source("data.zarr", target=True) for _ in range(2))

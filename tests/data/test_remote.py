@@ -1,6 +1,7 @@
 import functools
 import shutil
 import threading
+import time
 import traceback
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -50,6 +51,15 @@ def test_a_store_is_fetched_once_and_a_lost_chunk_is_refused(s3, workers):
     assert_rows(rows_of(source, seed=1), X, Y)
     with pytest.raises(ValueError, match=r"chunk c/1 .* s3://data/a.zarr is missing"):
         read(data)
+
+
+def test_a_chunk_that_is_rewritten_is_refused(s3):
+    write_group("d.zarr", 1000, X=X, y=Y)
+    source = as_source(open_data(upload(s3, "d.zarr"), storage_options=s3), target=True)
+    time.sleep(1)  # S3 keeps times to the second
+    s3fs.S3FileSystem(**s3).put("d.zarr/y/c/0", "data/d.zarr/y/c/1")
+    with pytest.raises(ValueError, match="has been changed"):
+        rows_of(source)
 
 
 def test_files(s3):

@@ -7,6 +7,7 @@ date of a model calendar as the reference date.
 
 import re
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -171,7 +172,8 @@ class Conventions:
         if values.dtype.kind != "O" or self.facts.get("kind") != "time":
             return self.masked(values)
         if self.facts["zone"]:  # pandas' timestamps
-            values = pandas.to_datetime(values.ravel(), utc=True).values.reshape(values.shape)
+            utc = pandas.to_datetime(values.ravel(), utc=True).tz_convert(None)
+            values = utc.to_numpy().reshape(values.shape)
         return _seconds(values)
 
     def numbers_of(self, array: Any) -> Any:
@@ -197,6 +199,21 @@ def is_geographic(variable: Any) -> bool:
     units = str(variable.attrs.get("units"))
     named = variable.attrs.get("standard_name") in ("longitude", "latitude")
     return named or bool(re.fullmatch("degrees?_?(east|north|E|N)", units))
+
+
+def check_dates(variable: Any, name: str, source: str | None) -> None:
+    """Refuse cftime dates that xarray decoded from a file in which some are missing."""
+    encoding = variable.encoding
+    source = encoding.get("source", source)
+    marked = encoding.keys() & {"_FillValue", "missing_value"} and "calendar" in encoding
+    if variable.dtype != object or not (marked and source and Path(source).exists()):
+        return
+    with xarray.open_dataset(source, **DECODING) as stored:
+        if name in stored.variables and stored[name].isnull().any():
+            raise ValueError(
+                f"{name!r} has missing dates in {source}, which xarray reads as its reference "
+                "date: pass the path, or open it with decode_times=False"
+            )
 
 
 def as_coordinate(variable: Any) -> Any:

@@ -9,7 +9,13 @@ import xarray
 
 from dsgp.data.readers.arrays import with_text_parsed
 from dsgp.data.readers.fields import Dataset, Field, Options, Ref
-from dsgp.data.readers.xarray.cf import Conventions, as_coordinate, is_from_zarr, is_geographic
+from dsgp.data.readers.xarray.cf import (
+    Conventions,
+    as_coordinate,
+    check_dates,
+    is_from_zarr,
+    is_geographic,
+)
 from dsgp.data.readers.xarray.fields import StoredVariable, held_field
 from dsgp.data.readers.xarray.grid import Grid
 from dsgp.data.readers.xarray.handle import DatasetHandle
@@ -36,7 +42,7 @@ class Variables(Dataset):
             self.data = self.data[sorted(self.data.variables, key=str)]
         self.locations = [found.location for found in self._zarr_arrays]
         self.names = [str(name) for name in dict.fromkeys([*self.data.variables, *self.data.dims])]
-        self._adopted: set[str] = set()
+        self._attached: set[str] = set()
         if "X" in self.data.data_vars and self.data["X"].ndim == 2:
             self.positional = True
             self.target, self.variance = (
@@ -51,7 +57,7 @@ class Variables(Dataset):
         # Arithmetic keeps a name, so a variance can bear that of the variable it was made from.
         same = self.data.variables.get(name) is value.variable
         if same or (role == "y" and name in (self.target, value.name)):
-            taken -= {name} - self._adopted - set(self.data.dims)
+            taken -= {name} - self._attached - set(self.data.dims)
         while name in taken:
             name += "_"
         for dim in set(value.indexes) & set(self.data.coords):
@@ -59,7 +65,7 @@ class Variables(Dataset):
             if not np.array_equal(as_coordinate(value[dim].variable), own):
                 raise ValueError(f"{role} and {self.label} have different {dim!r} coordinates")
         self.data = self.data.assign({name: value.variable})
-        self._adopted.add(name)
+        self._attached.add(name)
         self.names += [] if name in self.names else [name]
         return name
 
@@ -130,12 +136,14 @@ class Variables(Dataset):
         arrays = self._zarr_arrays if name in self.data.xindexes else []
         guards = coordinate_guards(name, arrays, self.options)
         field: Field
-        if self.handle and name in self.data.variables and name not in self._adopted:
+        if self.handle and name in self.data.variables and name not in self._attached:
             field = self.handle.read(partial(StoredVariable, self.handle, *settings, guards))
         else:
             for guard in guards:
                 guard.check()
-            field = held_field(self.data[name].variable.to_base_variable(), *settings)
+            variable = self.data[name].variable.to_base_variable()
+            check_dates(variable, name, self.data.encoding.get("source"))
+            field = held_field(variable, *settings)
             lazy = self.handle or any(v.chunks for v in self.data.variables.values())
             field.in_memory = not lazy
         return with_text_parsed(field, self.options, known)

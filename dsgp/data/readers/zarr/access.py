@@ -48,7 +48,8 @@ class StoreRef:
                 if location.local
                 else location.open()
             )
-            store = _ArchiveStore.from_mapper(ZipFileSystem(file).get_mapper(), read_only=True)
+            absent = (FileNotFoundError, KeyError)
+            store = _ArchiveStore.from_mapper(ZipFileSystem(file).get_mapper(), True, absent)
         elif location.on_web:
             store = _WebStore.from_url(location.url.partition("?")[0], location.options, True)
         else:

@@ -1,13 +1,14 @@
 """Tells whether a zarr array has been rewritten since it was opened. Appending is allowed."""
 
+import os
 import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime
-from functools import partial
 from itertools import product
 from math import prod
+from pathlib import Path
 from typing import Any
 
 from dsgp.data.readers.zarr.access import StoreRef
@@ -43,9 +44,8 @@ class Snapshot:
         n_files = prod(-(-n // side) for n, side in zip(self.shape, self.file_shape, strict=True))
         if n_files <= MOST_FILES_LISTED:
             with suppress(PermissionError):
-                list_files = partial(self.folder.fs.find, self.folder.url, detail=True)
-                if files := self.folder.attempt(list_files):
-                    return max(map(_time_written, files.values()))
+                if times := _times_in(self.folder):
+                    return max(times)
         return max(time.time(), _file_time(self.metadata)) + CLOCK_SKEW_SECONDS
 
     def is_current(self, array: Any, files: Iterable[Iterable[int]]) -> bool:
@@ -74,9 +74,20 @@ class Snapshot:
         return all((i + 1) * side <= n for i, side, n in axes)
 
 
+def _times_in(folder: Location) -> list[float]:
+    """When each file under a folder was written."""
+    if not folder.local:
+        files = folder.attempt(lambda: folder.fs.find(folder.url, detail=True))
+        return [_time_written(info) for info in files.values()]
+    walk = os.walk(folder.url, followlinks=True)  # fsspec would give the times of the links
+    return [_file_time(Location(f"{root}/{name}")) for root, _, names in walk for name in names]
+
+
 def _file_time(file: Location) -> float:
     """When a file was written, or 0 if it is absent."""
     try:
+        if file.local:
+            return Path(file.url).stat().st_mtime
         return _time_written(file.attempt(lambda: file.fs.info(file.url)))
     except FileNotFoundError:
         return 0.0
