@@ -24,7 +24,9 @@ _CALENDARS = {
     "gregorian": "standard",
     "proleptic_gregorian": "standard",
     "365_day": "noleap",
+    "365": "noleap",
     "366_day": "all_leap",
+    "360": "360_day",
 }
 
 
@@ -47,7 +49,12 @@ def same_calendar(one: str | None, other: str | None) -> bool:
     """True also if either is unknown."""
     if one is None or other is None:
         return True
-    return _CALENDARS.get(one.lower(), one.lower()) == _CALENDARS.get(other.lower(), other.lower())
+    return calendar_name(one) == calendar_name(other)
+
+
+def calendar_name(calendar: str) -> str:
+    """One name for all the calendars that count time alike."""
+    return _CALENDARS.get(calendar.lower(), calendar.lower())
 
 
 def _symbols(unit: str) -> str:

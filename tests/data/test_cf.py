@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 import zarr
 
-from dsgp.data import as_source, convert, open_data
+from dsgp.data import as_source, convert, describe, open_data
 from tests.data.helpers import assert_rows, read, rows_of, write_group
 
 EPOCH = "seconds since 1970-01-01"
@@ -29,7 +29,7 @@ def write(path, dtype, values, first=0, fill_value=None, **attributes):
 
 def column(data):
     source = as_source(open_data(data, x="v"), target=False)
-    return source.fields[0].columns[0], rows_of(source).x[:, 0]
+    return source.schema.columns[0], rows_of(source).x[:, 0]
 
 
 PACKING = {"scale_factor": np.float32(0.01), "add_offset": np.float32(273.15)}
@@ -150,7 +150,7 @@ def test_columns_know_their_calendar_and_units_by_every_route():
     convert(open_data("a.nc", y="t"), "converted.zarr")
     for form in (data, data.chunk(9), "a.nc", "a.zarr", "converted.zarr"):
         source = as_source(form, "t", target=True)
-        when, where = (source.fields[i].columns[at] for i, at in source.x)
+        when, where = source.schema.columns
         assert (when.kind, when.calendar) == ("time", "noleap")
         assert (where.unit, where.standard_name) == ("degrees_east", "longitude")
         assert rows_of(source).x[0].tolist() == [30 * 365 * 86400, 1]
@@ -158,10 +158,31 @@ def test_columns_know_their_calendar_and_units_by_every_route():
     assert column("plain.zarr")[0].unit == "km"
 
 
+def test_later_grids_are_converted_to_the_models_units_or_refused():
+    write("noleap.nc", "f8", [0, 365], units="days since 2000-01-01", calendar="noleap")
+    write("other origin.nc", "f8", [-8760, 0], units="hours since 2001-01-01", calendar="365_day")
+    write("standard.nc", "f8", [0, 365], units="days since 2000-01-01")
+    convert(open_data("noleap.nc", x="v"), "noleap.zarr")
+    assert describe("noleap.nc")["columns"][0]["max"] == "2001-01-01T00:00:00Z"
+    for trained in (open_data("noleap.nc", x="v"), "noleap.zarr"):
+        source = as_source(trained, target=False)
+        assert_rows(read("other origin.nc", target=False, schema=source.schema), rows_of(source).x)
+        for later in ("standard.nc", xr.load_dataset("standard.nc").to_dataframe()):
+            with pytest.raises(ValueError, match="noleap"):
+                read(later, target=False, schema=source.schema)
+
+    durations = xr.Dataset(coords={"v": np.array([3600, 7200], "m8[s]")})
+    schema = as_source(durations, target=False).schema
+    write("hours.nc", "f8", [1, 2], units="hours")
+    assert_rows(read("hours.nc", target=False, schema=schema), [[3600], [7200]])
+    with pytest.raises(ValueError, match="duration"):
+        read(xr.Dataset(coords={"v": [1, 2]}), target=False, schema=schema)
+
+
 def test_a_zoned_coordinate():
     times = pd.date_range("2024-06-01", periods=3, freq="h", tz="Europe/Paris")
     source = as_source(xr.DataArray([1.0, 2, 3], {"time": times}), target=True)
-    assert source.fields[0].columns[0].zone == "Europe/Paris"
+    assert source.schema.columns[0].zone == "Europe/Paris"
     assert_rows(rows_of(source), [[time.timestamp()] for time in times])
 
 

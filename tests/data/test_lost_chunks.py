@@ -114,6 +114,8 @@ def test_chunks_of_zeros_that_are_stored_or_confirmed_are_read():
     with pytest.raises(ValueError, match="c/0"):
         read(X, lazy)
     assert_rows(read(open_data(X, y=lazy, absent_chunks="fill")), X, y)
+    zarr.create_array("gaps.zarr", data=y, chunks=(500,))
+    assert np.isnan(read(open_data(X, y="gaps.zarr", na_values=[0])).y).sum() == 500
     held.attrs["absent_chunks_are_fill"] = True
     assert_rows(read(X, lazy), X, y)
 

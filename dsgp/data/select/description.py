@@ -1,6 +1,7 @@
 """What a data set holds, from one pass over all of it."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from dsgp.data.readers.fields import Dataset, Field
 from dsgp.data.readers.formats import open_any
 from dsgp.data.select.conversions import as_declared
 from dsgp.data.select.opening import Data
+from dsgp.data.units import same_calendar
+from dsgp.extras import require
 
 
 def describe(data: Any) -> dict[str, Any]:
@@ -48,11 +51,14 @@ def _columns(field: Field) -> list[dict[str, Any]]:
         elif column.kind == "text":
             record["levels"] = sorted(column.levels)
         elif missing[i] < field.n_rows:
-            show = _time if column.kind == "time" else float
+            show = partial(_time, column.calendar) if column.kind == "time" else float
             record |= {"min": show(low[i]), "max": show(high[i])}
         records.append(record)
     return records
 
 
-def _time(seconds: float) -> str:
-    return f"{np.datetime64(int(seconds), 's')}Z"
+def _time(calendar: str | None, seconds: float) -> str:
+    if same_calendar(calendar, "standard"):
+        return f"{np.datetime64(int(seconds), 's')}Z"
+    date = require("cftime", "grids").num2date(int(seconds), "seconds since 1970-01-01", calendar)
+    return f"{date.isoformat()}Z"

@@ -17,6 +17,7 @@ from xarray.coders import CFDatetimeCoder, CFTimedeltaCoder
 
 from dsgp.data.readers.fields import as_numbers
 from dsgp.data.schema import Column
+from dsgp.data.units import calendar_name
 from dsgp.extras import require
 
 #: How xarray is asked to open a data set, so that its defaults, which change, do not matter.
@@ -44,11 +45,6 @@ _SECONDS_IN = {
 #: The units that xarray decodes itself.
 _XARRAY_STEPS = "(day|hour|minute|(milli|micro|nano)?second)s since "
 _MONTHS_IN = {"month": 1, "year": 12, "yr": 12, "common_year": 12}
-#: The first two differ from "standard" in how they write old dates, not in how they count time.
-_CALENDAR_ALIASES = {
-    **{"gregorian": "standard", "proleptic_gregorian": "standard"},
-    **{"365_day": "noleap", "365": "noleap", "366_day": "all_leap", "360": "360_day"},
-}
 _RANGE_ATTRIBUTES = ("valid_range", "valid_min", "valid_max")
 
 
@@ -72,8 +68,8 @@ class TimeUnits:
             return None
         steps = {match[1].lower(), match[1].lower().removesuffix("s")} & {*_SECONDS_IN, *_MONTHS_IN}
         calendar = str(attributes.get("calendar", "standard")).lower()
-        if calendar != "proleptic_gregorian":
-            calendar = _CALENDAR_ALIASES.get(calendar, calendar)
+        if calendar != "proleptic_gregorian":  # which spells dates before 1582 in its own way
+            calendar = calendar_name(calendar)
         zero = xarray.Variable((), 0, {"units": f"seconds since {match[2]}", "calendar": calendar})
         for coder in (CFDatetimeCoder(False, "us"), CFDatetimeCoder(True)) if steps else ():
             try:
@@ -280,7 +276,7 @@ def _facts(variable: Any, time: TimeUnits | None) -> dict[str, Any]:
     if variable.dtype == object and variable.size:  # dates in a model calendar are objects
         calendar = getattr(variable[(0,) * variable.ndim].values.item(), "calendar", None)
     if calendar:
-        facts |= {"kind": "time", "calendar": _CALENDAR_ALIASES.get(calendar, calendar)}
+        facts |= {"kind": "time", "calendar": calendar_name(calendar)}
         facts["zone"] = "UTC" if time and time.zoned else ""
     elif zone := getattr(variable.dtype, "tz", None):
         facts |= {"kind": "time", "zone": str(zone)}

@@ -12,6 +12,7 @@ from dsgp.data.readers.xarray.cf import DECODING, Conventions, standardised
 from dsgp.data.readers.xarray.handle import DatasetHandle, NetcdfHandle
 from dsgp.data.readers.xarray.variables import Variables
 from dsgp.data.storage.location import Location
+from dsgp.data.units import ratio
 
 
 def open_netcdf(locations: Sequence[Location], label: str, options: Options) -> Variables:
@@ -34,16 +35,7 @@ def join_stores(parts: Sequence[Any], label: str, options: Options) -> Variables
 def combined(datasets: Sequence[Any], label: str) -> Any:
     """Data sets that are pieces of one grid, put together by their coordinates."""
     parts = [standardised(dataset) for dataset in datasets]
-    seen: dict[tuple[str, str], str] = {}
-    for part in parts:
-        for name, variable in part.variables.items():
-            facts = Conventions(variable).facts
-            for fact in ("unit", "calendar"):
-                if (own := facts.get(fact)) and seen.setdefault((name, fact), own) != own:
-                    raise ValueError(
-                        f"the {fact} of {name!r} is {seen[name, fact]!r} in one part of {label} "
-                        f"and {own!r} in another: convert them to one {fact} first"
-                    )
+    _check_alike(parts, label)
     try:
         return xarray.combine_by_coords(
             parts,
@@ -55,6 +47,23 @@ def combined(datasets: Sequence[Any], label: str) -> Any:
         )
     except ValueError as error:
         raise ValueError(f"the parts of {label} do not make up one grid: {error}") from None
+
+
+def _check_alike(parts: Sequence[Any], label: str) -> None:
+    """Refuse parts whose numbers are in different units or calendars, which joining would hide."""
+    seen: dict[tuple[str, str], str] = {}
+    for part in parts:
+        for name, variable in part.variables.items():
+            facts = Conventions(variable).facts
+            for fact in ("unit", "calendar"):
+                if not (own := facts.get(fact)):
+                    continue
+                first = seen.setdefault((name, fact), own)
+                if own != first and not (fact == "unit" and ratio(own, first) == 1):
+                    raise ValueError(
+                        f"the {fact} of {name!r} is {first!r} in one part of {label} "
+                        f"and {own!r} in another: convert them to one {fact} first"
+                    )
 
 
 def _opening(to_join: bool) -> dict[str, Any]:
