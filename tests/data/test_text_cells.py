@@ -59,6 +59,7 @@ def utc(*fields):
         (["west", "NA", "None", "Nan"], ["west", None, "None", "Nan"]),
         (["YES", "NO", "NA"], ["YES", "NO", None]),
         (["1", "NA", "na", "None", " "], [1, None, None, None, None]),
+        (["", "1-5", "6-9"], [None, "1-5", "6-9"]),
         (["NA", "NA"], [None, None]),
     ],
 )

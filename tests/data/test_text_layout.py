@@ -138,9 +138,22 @@ def test_a_legend_under_a_table_that_starts_with_text():
         np.testing.assert_array_equal(found.y, [2, np.nan])
 
 
+@pytest.mark.parametrize("above", ["", "\n"])
+def test_last_rows_with_text_and_no_values_are_not_a_legend(above):
+    text = f"site,kind,y\nwest,a,1\neast,b,2\n{above}Area: north,c,\nFar south,a,\n"
+    np.testing.assert_array_equal(read(write(text), "y").y, [1, 2, np.nan, np.nan])
+
+
+def test_commas_in_the_text_of_spaced_cells():
+    found = read(write('a site y\n1 "east, far" 2\n3 "west, near" 4\n5 "east, far" 6\n'), "y")
+    assert found.y.tolist() == [2, 4, 6]
+
+
 def test_a_last_cell_of_several_lines_is_not_a_legend():
     found = read(write('y,note\n1,a\n2,"b\n\nSee: the rest"\n'), "y")
     assert found.y.tolist() == [1, 2]
+    found = read(write('note,y,k\na,1,b\n"c\nd e",,f\n"g\nh i",,j\n'), "y")
+    np.testing.assert_array_equal(found.y, [1, np.nan, np.nan])
 
 
 @pytest.mark.parametrize(
@@ -155,6 +168,8 @@ def test_a_last_cell_of_several_lines_is_not_a_legend():
         ("a y\n100 200 300\n400 500 600\n", "has 2 names"),
         ("site,2023,2024\nwest,1.5,2.5\neast,2.5,3.5\n", "could be names or data"),
         ("400,410,420\n0.1,0.2,0.3\n0.2,0.3,0.4\n", "could be names or data"),
+        ("site 2023 2024\nwest 1 2\neast 2 3\n", "could be names or data"),
+        ("1970,1971,1972\n0,4,2\n1,0,0\n", "could be names or data"),
         ("0,1\n2,3\n4,5\n", "could be names or data"),
     ],
 )

@@ -17,7 +17,7 @@ _FEW_LEVELS = 50
 
 
 class Levels:
-    """Spellings that differ only in spacing, a final stop or plain letter case are one level.
+    """Spellings that differ only in spacing, a final stop or letter case are one level.
 
     With `exact`, as for categories, letter case and stops count. `fixed` levels are all there
     are: any other text is missing.
@@ -113,8 +113,8 @@ class Levels:
             return level
         key = as_category(level).removesuffix(".") or level
         # Case is part of the meaning in `Co` and `CO`, or in `AaBb`.
-        plain = key.islower() or key.isupper() or key.istitle() or key == key.capitalize()
-        key = key.casefold() if plain and len(key) > 2 else key
+        if len(key) > 2 and (key.isupper() or not re.search("[a-z][A-Z]", key)):
+            key = key.casefold()
         return level if key == level else key  # one string in memory, not two
 
 

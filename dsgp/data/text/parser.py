@@ -269,9 +269,9 @@ class Parser:
         return self.day_first
 
     def _codes(self, text: pa.Array) -> np.ndarray:
-        if not (self._first_word or self.levels.fixed or self.levels.exact):
-            row = int(matches(text, r"[^-+.,\d\s]|^\D+$").argmax())
-            self._first_word = self._about(text, self._stray(row, "number"))
+        settled = self._first_word or self.levels.fixed or self.levels.exact
+        if not settled and (words := matches(text, r"[^-+.,\d\s]|^\D+$|\d[-+]")).any():
+            self._first_word = self._about(text, self._stray(int(words.argmax()), "number"))
         return self.levels.encode(text)
 
     def merge(self, other: "Parser") -> None:
@@ -279,7 +279,7 @@ class Parser:
         self._first_word = self._first_word or other._first_word
         if self.kind and other.kind and self.kind != other.kind:
             raise ValueError(
-                self._first_word or f"column {self.name!r} holds both numbers and times"
+                self._first_word or f"column {self.name!r} holds values of different kinds"
             )
         self._note(lambda: "among the partitions", other.zone, other.unit)
         for fact in ("kind", "problem", "day_first", "decimal", "date_format"):
@@ -319,7 +319,7 @@ class Parser:
 
     def _final_levels(self) -> tuple[str, ...]:
         sample = dict(islice(self.levels.counts(), SAMPLE_CELLS))
-        if not self.levels.exact and commonest_form(sample) == "number":
+        if self._first_word and not self.levels.exact and commonest_form(sample) == "number":
             raise ValueError(self._first_word)
         # Among other codes in capitals, `NA` is North America or Namibia.
         codes = [level for level in sample if re.fullmatch("[A-Z]{2,5}", level)]

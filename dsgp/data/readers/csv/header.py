@@ -68,24 +68,31 @@ def best_split(head: str, whole: bool, na_values: Collection[str]) -> "Split":
         (Split(head, whole, mark, na_values) for mark in separators),
         key=lambda split: (split.is_table, split.width > 1, bool(split.names), split.votes),
     )
-    if best.is_table and (best.names or best.separator != ","):
+    if best.names and best.start == 1 and best.width > 1 and best.value_columns:
         return best
     spaced = Split(head, whole, SPACES, na_values)
-    if spaced.width > MAX_COLUMNS and best.width == 1:
-        return spaced
+    return spaced if _is_spaced(spaced, best) else best
+
+
+def _is_spaced(spaced: "Split", other: "Split") -> bool:
+    """Whether spaces part the cells, and do not lie inside those of the best other split."""
+    if spaced.width > MAX_COLUMNS:
+        return other.width == 1
     cells = (spaced.rows[-1][i] for i in spaced.value_columns)
     numbers = sum(bool(NUMBER_LIKE.fullmatch(cell)) and cell[-1] != "," for cell in cells)
     all_numbers = numbers == spaced.width
     if spaced.width < 2 or not numbers:
-        return best
-    if spaced.is_table:
-        # In `1,5 2,5` the commas are decimal marks.
-        return best if best.is_table and not all_numbers else spaced
-    # The spaces may be inside the cells of one column, as in `31 Jan 2024` or `1 500`.
-    one_name = bool(best.names) and " " not in "".join(best.names or ())
-    return (
-        best if best.width > 1 or one_name or (best.value_columns and not all_numbers) else spaced
-    )
+        return False
+    if spaced.start is None:
+        # Either a header does not fit, or this is one column such as `31 Jan 2024` or `1 500`.
+        one_name = bool(other.names) and " " not in "".join(other.names or ())
+        return other.width == 1 and not one_name and (all_numbers or not other.value_columns)
+    if other.width == 1 or other.start is None:
+        return True
+    if not other.names:  # in `1,5 2,5` the commas are decimal marks
+        return other.separator == "," and all_numbers
+    # A row that has commas in its text can pass for a header.
+    return spaced.start < other.start and len(spaced.value_columns) > len(other.value_columns)
 
 
 class Split:
@@ -181,17 +188,18 @@ class Split:
         spaced = self.separator == SPACES
         if len(cells) != self.width or not self._is_data(cells, loosely=spaced):
             return False
-        if spaced:
-            return True
         below = [line.cells for line in self.lines[1:] if len(line.cells) == self.width]
         words = {i for i, cell in enumerate(cells) if cell} - set(self.value_columns)
-        if _counts_from_zero(cells) or not all(any(r[i] == cells[i] for r in below) for i in words):
-            return False
-        # Rising whole numbers above fractions are likely to be years or wavelengths.
+        new_word = any(all(row[i] != cells[i] for row in below) for i in words)
+        # Rising whole numbers may be years or wavelengths.
         values = [cells[i] for i in self.value_columns]
-        rising = len(values) > 2 and all(map(str.isdecimal, values))
-        rising = rising and all(float(a) < float(b) for a, b in pairwise(values))
-        return not rising or any(self.rows[-1][i].isdecimal() for i in self.value_columns)
+        whole = all(value.isdecimal() and len(value) > 2 for value in values)
+        steps = [float(b) - float(a) for a, b in pairwise(values)] if whole else []
+        if steps and min(steps) > 0:
+            even = len(steps) > 1 and len(set(steps)) == 1
+            whole_below = any(self.rows[-1][i].isdecimal() for i in self.value_columns)
+            return whole_below and not (new_word or even)
+        return spaced or not (new_word or _counts_from_zero(cells))
 
     def fault(self, label: str) -> ValueError:
         """Why no table was found."""

@@ -61,7 +61,8 @@ class Layout:
         with long_cells():
             for line in (line.decode(errors="replace") for line in reversed(lines)):
                 cells = next(records([line], self.separator)).cells
-                if self._is_row(cells, na_values):
+                # An odd quote closes a cell that began on a line above.
+                if self._is_row(cells, na_values) or line.count('"') % 2:
                     break
                 below.append((line, cells))
         after_gap = False
@@ -70,8 +71,7 @@ class Layout:
                 after_gap = True
             elif self._starts_notes(cells, after_gap):
                 notes = "".join(line for line, _ in below[:count])
-                # An odd quote closes a cell that began in the row above.
-                if notes.count('"') % 2 == 0 and re.search(r"\S\s+\S|[:=`#]", notes):
+                if re.search(r"\S\s+\S|[:=`#]", notes):  # a lone word may be a row cut short
                     return b"".join(lines[:-count])
         return tail
 
@@ -85,12 +85,15 @@ class Layout:
 
     def _starts_notes(self, cells: list[str], after_gap: bool) -> bool:
         """Whether a line with no values is a note, and not a row with blanks or one cut short."""
-        if after_gap or re.search(r"^(#|```|\*+ ?\w)|: |:$| = ", " ".join(cells[:2]).strip()):
-            return True
-        if len(self.names) == 1 or (len(cells) == len(self.names) and any(cells[1:])):
-            return False
-        is_prose = len(cells) != len(self.names) and len(" ".join(cells).split()) > len(cells) + 1
-        return is_prose or 0 in self.value_columns
+        fits = len(cells) == len(self.names)
+        numbered = 0 in self.value_columns  # so a word in the first cell is out of place
+        marked = bool(re.search(r"^(#|```|\*+ ?\w)|: |:$| = ", " ".join(cells[:2]).strip()))
+        if self.separator == SPACES or len(self.names) == 1:
+            return after_gap or marked or (not fits and numbered)
+        if fits and any(cells[1:]):
+            return numbered and (after_gap or marked)
+        is_prose = not fits and len(" ".join(cells).split()) > len(cells) + 1
+        return after_gap or marked or numbered or is_prose
 
 
 def find_layout(location: Location, na_values: Collection[str]) -> Layout:
