@@ -3,7 +3,9 @@
 None has a fallback: if a release drops one, the call fails instead of doing less.
 """
 
-from collections.abc import Mapping
+import sys
+import threading
+from collections.abc import Awaitable, Mapping
 from typing import Any
 
 
@@ -17,3 +19,20 @@ def as_tasks(graph: Mapping[Any, Any]) -> dict[Any, Any]:
 def close_files(dataset: Any) -> None:
     """Close an xarray data set's files, which its next read reopens. `close` works only once."""
     dataset._close()
+
+
+def ask_scheduler(client: Any, question: str) -> Awaitable[Any]:
+    """One of the scheduler's handlers, such as `ncores_running`, which a client has no call for."""
+    return getattr(client.scheduler, question)()
+
+
+def event_loop(client: Any) -> Any:
+    """The loop on which a synchronous `distributed` client runs its coroutines."""
+    return client.loop.asyncio_loop
+
+
+def forget_thread_pools() -> None:
+    """Make Dask's threaded scheduler start new threads, if it has been imported."""
+    if threaded := sys.modules.get("dask.threaded"):
+        threaded.pools.clear()
+        vars(threaded).update(default_pool=None, pools_lock=threading.Lock())

@@ -1,10 +1,11 @@
 """What a forked process must renew. It inherits locks and thread pools, but not their threads."""
 
 import os
-import sys
 import threading
 from collections.abc import Callable
 from weakref import WeakSet
+
+from dsgp import compat
 
 
 def after_fork(renew: Callable[[], None]) -> Callable[[], None]:
@@ -43,9 +44,5 @@ def _renew_locks() -> None:
         lock._renew()
 
 
-@after_fork
-def _forget_dask_pools() -> None:
-    """Dask would queue tasks for the parent's threads, and wait for ever. zarr renews its own."""
-    if threaded := sys.modules.get("dask.threaded"):
-        vars(threaded).update(default_pool=None, pools_lock=threading.Lock())
-        threaded.pools.clear()
+# Dask would queue tasks for the parent's threads, and wait for ever. zarr renews its own.
+after_fork(compat.forget_thread_pools)

@@ -32,7 +32,7 @@ class _Commands(click.Group):
                 say("Terminated.")
             ctx.exit(128 + signalled.args[0])
         except click.ClickException as error:
-            error.message = display.message(error.message)
+            error.message = display.message(error.message)  # type: ignore[misc]
             raise
         except (click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise

@@ -6,6 +6,7 @@ import click
 
 from dsgp.cli import options
 from dsgp.cli.options import print_json, say
+from dsgp.display import printable
 
 
 @click.command(short_help="Copy data into a zarr store that is quick to read.")
@@ -34,19 +35,20 @@ def describe_data(path: str, as_json: bool, **reading: Any) -> None:
         print_json(found)
         return
     columns = found["columns"]
-    target = f", target {found['target']}" if found["target"] else ""
+    target = f", target {printable(found['target'])}" if found["target"] else ""
     click.echo(f"{found['source']}: {found['rows']:,} rows, {len(columns):,} columns{target}")
-    table = [("column", "kind", "rows", "missing", "values", "storage")] + [
+    table: list[tuple[str, ...]] = [("column", "kind", "rows", "missing", "values", "storage")] + [
         (c["name"], c["kind"], f"{c['rows']:,}", f"{c['missing']:,}", _values(c), c["storage"])
         for c in columns
     ]
+    table = [tuple(map(printable, row)) for row in table]
     widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
     for row in table:
         cells = zip(row, "<<>><<", widths, strict=True)
         click.echo("  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip())
     for column in columns:
         if "problem" in column:
-            click.echo(f"Unusable: {column['problem']}")
+            click.echo(f"Unusable: {printable(column['problem'])}")
 
 
 def _values(column: dict[str, Any]) -> str:

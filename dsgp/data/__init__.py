@@ -7,7 +7,9 @@ from dsgp.data.select.opening import Data, open_data
 from dsgp.data.source import MemorySource, Part, Range, Rows, Source
 from dsgp.data.storage.staging import check_output
 from dsgp.data.write.conversion import convert
-from dsgp.data.write.output import ZarrOutput, write_table
+from dsgp.data.write.netcdf import write_netcdf
+from dsgp.data.write.table import write_table
+from dsgp.data.write.zarr_store import ZarrOutput
 
 __all__ = [
     "Column",
@@ -26,5 +28,6 @@ __all__ = [
     "describe",
     "open_data",
     "plain_row",
+    "write_netcdf",
     "write_table",
 ]

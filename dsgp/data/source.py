@@ -45,6 +45,10 @@ class Source(ABC):
     grid: Any = None
     #: The files or stores that the rows come from.
     locations: Sequence[Any] = ()
+    #: The `Dataset` that the columns were picked from, if any, which may hold others.
+    dataset: Any = None
+    #: Where the rows are those of several files in turn, each file's name and count of rows.
+    files: Sequence[tuple[str, int]] = ()
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Iterator[Rows]:

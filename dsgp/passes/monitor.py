@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import dask
 from distributed import KilledWorker
 
+from dsgp import compat
 from dsgp._version import __version__
 
 #: Seconds between two looks at a cluster that is being waited for.
@@ -115,7 +116,7 @@ class ClusterMonitor:
             _same_version[self.client] = set()
 
     def _ask(self, question: str) -> Any:
-        return self._answer(lambda: getattr(self.client.scheduler, question)())
+        return self._answer(lambda: compat.ask_scheduler(self.client, question))
 
     def _answer(self, call: Callable[[], Any]) -> Any:
         """The result of a call that a scheduler in good health answers at once."""
@@ -141,7 +142,7 @@ class ClusterMonitor:
         async def awaited() -> Any:
             return await call()
 
-        pending = asyncio.run_coroutine_threadsafe(awaited(), self.client.loop.asyncio_loop)
+        pending = asyncio.run_coroutine_threadsafe(awaited(), compat.event_loop(self.client))
         while not concurrent.futures.wait([pending], _POLL).done:
             self._check_connection()
             check()

@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 import zarr
 
-from dsgp.data import ZarrOutput, as_source, check_output, convert, write_table
+from dsgp.data import ZarrOutput, as_source, check_output, convert, write_netcdf, write_table
 from tests.data.helpers import assert_rows, problem, read, write_group
 
 VALUES, Y = problem(100_000, 2)
@@ -64,7 +64,7 @@ def test_what_was_there_stays_until_the_end():
 
 def test_a_call_that_stopped_after_publishing_is_not_carried_on(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("dsgp.data.write.output.remove", lambda location: None)
+        patch.setattr("dsgp.data.write.zarr_store.remove", lambda location: None)
         fill(output()).finish()
     fill(output(overwrite=True)).finish()
     np.testing.assert_array_equal(stored(), VALUES)
@@ -107,9 +107,12 @@ def test_overwrite_never_destroys_the_input_or_an_ordinary_folder():
 
 
 def test_no_rows():
-    output(source=as_source(VALUES[:0], target=False)).finish()
+    source = as_source(VALUES[:0], target=False)
+    output(source=source).finish()
     assert stored().shape == (0, 2)
-    write_table("out.csv", NAMES, [], overwrite=False)
+    write_table("out.csv", NAMES, [], overwrite=False, source=source)
+    write_netcdf("out.nc", NAMES, [], overwrite=False, source=source)
+    assert xr.load_dataset("out.nc")["std"].shape == (0,)
     assert list(pd.read_csv("out.csv")) == NAMES
 
 
@@ -123,11 +126,11 @@ def test_tables_are_exact_and_all_or_nothing(name):
         raise KeyboardInterrupt
 
     values = np.where(VALUES > 2, np.nan, VALUES)[:1000]
-    write_table(name, NAMES, np.array_split(values, 7), overwrite=False)
+    write_table(name, NAMES, np.array_split(values, 7), overwrite=False, source=SOURCE)
     with pytest.raises(FileExistsError, match="overwrite"):
-        write_table(name, NAMES, interrupted(), overwrite=False)
+        write_table(name, NAMES, interrupted(), overwrite=False, source=SOURCE)
     with pytest.raises(KeyboardInterrupt):
-        write_table(name, NAMES, interrupted(), overwrite=True)
+        write_table(name, NAMES, interrupted(), overwrite=True, source=SOURCE)
     np.testing.assert_array_equal(load()[NAMES], values)
     assert [path.name for path in Path().iterdir()] == [name]
 

@@ -1,5 +1,6 @@
 import functools
 import shutil
+import sys
 import threading
 import time
 import traceback
@@ -11,8 +12,11 @@ import pytest
 import s3fs
 import xarray as xr
 import zarr
+from click.testing import CliRunner
 from moto.server import ThreadedMotoServer
 
+import dsgp
+from dsgp.cli import main
 from dsgp.data import Rows, ZarrOutput, as_source, convert, open_data
 from dsgp.data.storage.location import Location
 from tests.data.helpers import assert_rows, problem, read, rows_of, write_group
@@ -112,28 +116,101 @@ def test_credentials_are_never_shown(s3):
     assert SECRET not in f"{shown}{traceback.format_exception(caught.value)}"
 
 
-def test_a_web_server_that_fails_now_and_then():
-    faults = []
+def test_a_name_is_never_a_pattern(s3):
+    fs, source = s3fs.S3FileSystem(**s3, use_listings_cache=False), as_source(X, target=False)
+    convert(X, Location.of("s3://data/run1/out.zarr", s3))
+    innocent = fs.find("data/run1", detail=True)
+    target = Location.of("s3://data/run[1]/out.zarr", s3)
+    convert(-X, target)
+    output = ZarrOutput(target, source, ["mean"], token="a", overwrite=True)
+    output.write(0, 2000, Y[:, None])
+    output.finish()
+    assert fs.find("data/run1", detail=True) == innocent
+    names = [key.removeprefix("data/run[1]/out.zarr/") for key in fs.find("data/run[1]")]
+    assert names == ["mean/c/0", "mean/zarr.json", "zarr.json"]
+    np.testing.assert_array_equal(zarr.open(target.url, mode="r", storage_options=s3)["mean"], Y)
+
+
+@pytest.fixture
+def web():
+    """A server of the current folder: its address, and the statuses that it answers with first.
+
+    `faults` maps a part of a path to a list of statuses.
+    """
+    faults = {}
 
     class Handler(SimpleHTTPRequestHandler):
-        def do_GET(self):
-            if "/c/" in self.path and faults:
-                return self.send_error(faults.pop())
-            return super().do_GET()
+        def send_head(self):
+            for part, statuses in faults.items():
+                if part in self.path and statuses and (status := statuses.pop(0)):
+                    return self.send_error(status)
+            return super().send_head()
 
         def log_message(self, *args):
             pass
 
-    write_group("data.zarr", 2000, X=X, y=Y)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        url = f"http://me:{SECRET}@127.0.0.1:{server.server_port}/data.zarr"
-        try:
-            faults += [503, 503]
-            assert_rows(read(url), X, Y)
-            faults += [500] * 99
-            with pytest.raises(OSError, match="500") as caught:
-                read(url)
-            assert SECRET not in "".join(traceback.format_exception(caught.value))
-        finally:
-            server.shutdown()
+        yield f"127.0.0.1:{server.server_port}", faults
+        server.shutdown()
+
+
+def refusal(kind, match, call, *arguments):
+    with pytest.raises(kind, match=match) as caught:
+        call(*arguments)
+    assert SECRET not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_web_server_that_fails_now_and_then(web):
+    address, faults = web
+    write_group("data.zarr", 2000, X=X, y=Y)
+    url = f"http://me:{SECRET}@{address}/data.zarr"
+    for part in ("/c/", "zarr.json"):
+        faults[part] = [503, 503]
+        assert_rows(read(url), X, Y)
+    faults["/c/"] = [500] * 99
+    refusal(OSError, "500", read, url)
+
+
+def test_any_one_request_for_a_file_may_fail(web):
+    address, faults = web
+    pd.DataFrame({"a": X[:50, 0], "t": Y[:50]}).to_csv("a.csv", index=False)
+    for n_before in range(99):
+        faults["a.csv"] = [None] * n_before + [503, 503]
+        assert_rows(read(f"http://{address}/a.csv", "t"), X[:50, :1], Y[:50])
+        if faults["a.csv"]:
+            break
+    assert 1 < n_before < 98
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.zarr"])
+@pytest.mark.parametrize(
+    ("status", "kind"), [(401, PermissionError), (403, PermissionError), (503, OSError)]
+)
+def test_a_refusal_is_named_and_is_not_taken_for_absence(web, name, status, kind):
+    address, faults = web
+    faults[name] = [status] * 99
+    refusal(kind, f"HTTP {status}", read, f"http://{address}/{name}?{SECRET}")
+    assert len(faults[name]) > 80
+
+
+def test_without_aiohttp_the_error_has_the_command(monkeypatch, web):
+    monkeypatch.setitem(sys.modules, "aiohttp", None)
+    refusal(ImportError, r'pip install "\.\[http\]"', read, f"http://{web[0]}/a.csv")
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["me:{0}@{1}/m", "me:a/{0}@{1}/m", "{0}@{1}/m", "{1}/m?sig={0}", "{1}/m?{0}", "{1}/m#{0}"],
+)
+@pytest.mark.xfail
+def test_the_url_of_a_model_or_an_output_is_shown_without_credentials(web, form):
+    url, gp = f"http://{form.format(SECRET, web[0])}", dsgp.SparseGP(4, max_iter=0).fit(X, Y)
+    for call in (dsgp.load, gp.save, functools.partial(gp.predict_to, X)):
+        refusal(ValueError, f"http://{web[0]}/m", call, url)
+    gp.save("m.dsgp")
+    np.save("x.npy", X)
+    for command in (["info", url], ["predict", url, "x.npy", "-o", "out.csv"]):
+        for arguments in (command, ["predict", "m.dsgp", "x.npy", "-o", url]):
+            result = CliRunner().invoke(main, arguments)
+            assert result.exit_code and SECRET not in result.output

@@ -1,6 +1,6 @@
 """Arrays in memory, and sets of arrays by name."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cache
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dsgp.data.readers.fields import (
+    BATCH_VALUES,
     Dataset,
     Field,
     MemoryField,
@@ -134,8 +135,25 @@ class Arrays(Dataset):
 
     def columns(self, names: Sequence[str], known: Mapping[str, Column]) -> list[list[Ref]]:
         parsed = cache(lambda field: with_text_parsed(field, self.options, known))
-        found = ([self._inner[n]] if n in self._inner else self.field(n).refs for n in names)
+        found = [self._refs(name) for name in names]
+        self.rows_per_file = next((ref.field.rows_per_file for refs in found for ref in refs), ())
         return [[Ref(parsed(field), at) for field, at in refs] for refs in found]
+
+    def _refs(self, name: str) -> list[Ref]:
+        return [self._inner[name]] if name in self._inner else self.field(name).refs
+
+    def verbatim(self, name: str) -> Iterator[np.ndarray]:
+        (field, at), *others = self._refs(name)
+        if others:
+            raise ValueError(f"cannot keep {name!r}, which has several columns")
+        column, step = field.columns[at], max(BATCH_VALUES // len(field.columns), 1)
+        for start in range(0, field.n_rows, step):
+            values = field.verbatim(start, min(start + step, field.n_rows))[:, at]
+            if column.levels:  # a converted store holds positions among them, and times as seconds
+                values = np.array([*column.levels, None])[np.nan_to_num(values, nan=-1).astype(int)]
+            elif column.kind == "time" and values.dtype.kind == "f":
+                values = np.rint(values * 1e6).astype("M8[us]")
+            yield values
 
     def inputs(self) -> list[str]:
         return self._names_in(self._x) if self._x else self.arrays
@@ -174,6 +192,16 @@ class Stacked(Field):
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return join([self._read(self.pieces[i], *r) for i, *r in overlaps(self.edges, start, stop)])
+
+    def verbatim(self, start: int, stop: int) -> np.ndarray:
+        if any(column.levels for column in self.columns):
+            return self.read(start, stop)
+        found = overlaps(self.edges, start, stop)
+        return join([self.pieces[i].verbatim(first, last) for i, first, last in found])
+
+    @property
+    def rows_per_file(self) -> list[int]:  # type: ignore[override]
+        return np.diff(self.edges).tolist()
 
     def _read(self, piece: Field, start: int, stop: int) -> np.ndarray:
         values = piece.read(start, stop)

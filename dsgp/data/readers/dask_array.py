@@ -43,6 +43,9 @@ class DaskField(Field):
 
         return join([block(i)[first:last] for i, first, last in overlaps(self.edges, start, stop)])
 
+    def verbatim(self, start: int, stop: int) -> np.ndarray:
+        return unmasked(self.array[start:stop].compute()).reshape(stop - start, -1)
+
     def graph(self) -> dict[Any, Any]:
         array = self.array
         return as_tasks(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))

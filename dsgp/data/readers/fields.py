@@ -100,6 +100,8 @@ class Field(ABC):
     step = 1
     #: The files or stores that it reads, where it stands alone.
     locations: Sequence[Location] = ()
+    #: The rows from each of the first `locations`, if it joins several files.
+    rows_per_file: Sequence[int] = ()
 
     @property
     def label(self) -> str:
@@ -127,6 +129,10 @@ class Field(ABC):
         """All rows, in pieces of bounded size."""
         size = max(BATCH_VALUES // max(len(self.columns), 1), 1)
         return (self.read(i, min(i + size, self.n_rows)) for i in range(0, self.n_rows, size))
+
+    def verbatim(self, start: int, stop: int) -> np.ndarray:
+        """What `read` gives, but with stored times and durations still as NumPy's."""
+        return self.read(start, stop)
 
     def cut(self, start: int, stop: int) -> Any:
         """What a task needs to read these rows: a field, or a Dask task that makes one."""
@@ -173,7 +179,10 @@ class MemoryField(Field):
         return cls(values, FieldInfo.of_array(label, name, values.shape, values.dtype))
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return as_numbers(np.asarray(self.values[start - self.first : stop - self.first]))
+        return as_numbers(self.verbatim(start, stop))
+
+    def verbatim(self, start: int, stop: int) -> np.ndarray:
+        return as_rows(np.asarray(self.values[start - self.first : stop - self.first]))
 
     def cut(self, start: int, stop: int) -> Field:
         values = np.asarray(self.values[start - self.first : stop - self.first])
@@ -193,12 +202,22 @@ class Dataset(ABC):
     variance: str | None = None
     #: The `Grid` that the rows were flattened from, known once `columns` has been called.
     grid: Any = None
+    #: The rows from each of the first `locations`, if it joins files. Known after `columns` too.
+    rows_per_file: Sequence[int] = ()
     #: The default inputs are an array's columns, which may have no names to match with a model's.
     positional = False
 
     @abstractmethod
     def columns(self, names: Sequence[str], known: Mapping[str, Column]) -> list[list[Ref]]:
         """The columns under each name. `known` holds those whose kind is already settled."""
+
+    @abstractmethod
+    def verbatim(self, name: str) -> Iterator[Any]:
+        """A column as it is stored, in consecutive NumPy, pandas or Arrow arrays, for an output."""
+
+    def is_untyped(self, name: str) -> bool:
+        """Whether a column is stored as text only because its format has no other type."""
+        return False
 
     def usual_roles(self) -> dict[Role, list[str]]:
         """The names in each role, by the format's own convention."""
@@ -258,6 +277,11 @@ def as_numbers(values: np.ndarray) -> np.ndarray:
         # Whole seconds first, so that a time gives the same number at every resolution.
         whole = values.astype(f"{values.dtype.kind}8[s]")
         values = whole.view(np.int64) + (values - whole) / np.timedelta64(1, "s")
+    return as_rows(values)
+
+
+def as_rows(values: np.ndarray) -> np.ndarray:
+    """A vector as one column, and a (rows, columns) array as it is."""
     return values[:, None] if values.ndim == 1 else values
 
 

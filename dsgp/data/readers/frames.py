@@ -1,6 +1,6 @@
 """Data frames: pandas and anything Arrow can take in, in memory, and Dask's, by partition."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -50,6 +50,9 @@ class Frame(Table):
         pairs = zip(names, self._keys_of(names), strict=True)
         return [self._field(self._values(key), name, known.get(name)).refs for name, key in pairs]
 
+    def verbatim(self, name: str) -> Iterator[Any]:
+        yield self._values(*self._keys_of([name]))
+
     def _field(self, values: Any, name: str, known: Column | None) -> Field:
         dtype = getattr(values, "dtype", None)
         plain = isinstance(dtype, np.dtype) and dtype.kind != "O"
@@ -87,6 +90,11 @@ class ArrowFrame(Frame):
 
 class DaskFrame(Frame):
     """One pass over the partitions finds their lengths, and the kinds and levels of any text."""
+
+    def verbatim(self, name: str) -> Iterator[Any]:
+        key, in_index = self._keys_of([name])[0]
+        for part in self.frame[[] if in_index else [key]].to_delayed():
+            yield _values(part.compute(), key, in_index)
 
     def columns(self, names: Sequence[str], known: Mapping[str, Column]) -> list[list[Ref]]:
         import dask

@@ -103,6 +103,13 @@ class ParquetFile(Field):
                 yield [self._column(batch, name, first) for name in names]
                 first += len(batch)
 
+    def column(self, name: str) -> Iterator[pa.Array]:
+        """All of one column, in batches."""
+        if name not in self.names:
+            raise ValueError(f"{self.location} has no column {name!r}, as the first file has")
+        groups = range(len(self.edges) - 1)
+        return (arrays[0] for group in groups for arrays in self._batches(group, [name]))
+
     def _column(self, batch: pa.RecordBatch, name: str, first: int) -> Any:
         """One column of a batch that starts at the file's row `first`."""
         if name not in self.implied:
@@ -116,9 +123,7 @@ class ParquetFile(Field):
         self, group: int, names: Sequence[str], parsers: Sequence[Parser]
     ) -> Iterator[np.ndarray]:
         def column(wanted: str) -> Iterator[Any]:
-            name = names[[parser.name for parser in parsers].index(wanted)]
-            groups = range(len(self.edges) - 1)
-            return (arrays[0] for i in groups for arrays in self._batches(i, [name]))
+            return self.column(names[[parser.name for parser in parsers].index(wanted)])
 
         first = self.edges[group]
         for arrays in self._batches(group, names):
@@ -154,6 +159,7 @@ class ParquetTable(Table):
         if len(empty) == len(files):
             raise ValueError(f"{label} cannot be read as Parquet: it has no bytes")
         warn_skipped(empty, f"in {label}, for having no bytes")
+        self.rows_per_file = [file.n_rows for file in files]
         # A part with no rows often has no columns either, or columns of no type.
         self.files = [file for file in files if file.n_rows]
         self.files = self.files or [max(files, key=lambda file: len(file.names))]
@@ -169,6 +175,14 @@ class ParquetTable(Table):
         field = Stacked([file.described(columns=columns) for file in self.files])
         field = field.described(label=self.label, columns=columns, problems=problems)
         return [[ref] for ref in field.refs]
+
+    def verbatim(self, name: str) -> Iterator[pa.Array]:
+        stored = self.files[0].names[self.names.index(name)]
+        return (values for file in self.files for values in file.column(stored))
+
+    def is_untyped(self, name: str) -> bool:
+        stored = self.files[0].names[self.names.index(name)]
+        return not isinstance(self.files[0].implied.get(stored, range(0)), range)
 
 
 def _blank_columns(metadata: pq.FileMetaData) -> set[str]:

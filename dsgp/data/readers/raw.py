@@ -75,11 +75,14 @@ class RawField(Field):
         self.info = FieldInfo.of_array(label, name, shape, self.dtype, str(self.dtype))
 
     def read(self, start: int, stop: int) -> np.ndarray:
+        return as_numbers(self.verbatim(start, stop))
+
+    def verbatim(self, start: int, stop: int) -> np.ndarray:
         width, n = len(self.columns), stop - start
         if self.by_column:
             columns = [self._values(i * self.n_rows + start, n) for i in range(width)]
-            return as_numbers(np.stack(columns, axis=1))
-        return as_numbers(self._values(start * width, n * width).reshape(n, width))
+            return np.stack(columns, axis=1)
+        return self._values(start * width, n * width).reshape(n, width)
 
     def _values(self, first: int, count: int) -> np.ndarray:
         size = self.dtype.itemsize
@@ -107,9 +110,9 @@ class _RecordField(RawField):
         super().__init__(file, f"member {name!r} of {label}", name, member, offset)
         self.dtype, self.name = records, name
 
-    def read(self, start: int, stop: int) -> np.ndarray:
+    def verbatim(self, start: int, stop: int) -> np.ndarray:
         values = self._values(start, stop - start)[self.name]
-        return as_numbers(values.reshape(stop - start, len(self.columns)))
+        return values.reshape(stop - start, len(self.columns))
 
 
 def open_npy(location: Location, options: Options) -> Arrays | Field:
@@ -145,8 +148,9 @@ class _NpzField(RawField):
         start = io.BytesIO(location.attempt(lambda: next(self._pieces(2**16), b"")))
         super().__init__(None, label, name, _header(start, label), start.tell())
 
-    def read(self, start: int, stop: int) -> np.ndarray:
-        return self._location.attempt(partial(RawField.read, self.cut(start, stop), start, stop))
+    def verbatim(self, start: int, stop: int) -> np.ndarray:
+        self.cut(start, stop)
+        return self._location.attempt(partial(super().verbatim, start, stop))
 
     def cut(self, start: int, stop: int) -> RawField:
         with self._unpacking:

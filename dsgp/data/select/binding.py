@@ -83,6 +83,8 @@ def as_source(
     variance = refs["y_variance"][0] if "y_variance" in refs else constants.get("y_variance")
     source = FieldSource(schema, refs["x"], refs["y"][0] if target else None, variance)
     source.grid = getattr(opened, "grid", None)
+    source.dataset = opened if isinstance(opened, Dataset) else None
+    source.files = list(zip(map(str, opened.locations), opened.rows_per_file, strict=False))
     source.locations = [place for part in (opened, *source.fields) for place in part.locations]
     return source
 

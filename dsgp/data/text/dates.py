@@ -1,7 +1,6 @@
 """Dates and times as people write them, as UTC seconds. A cell that is not one gives NaN."""
 
 import re
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -131,6 +130,5 @@ def _format_of(cell: str) -> str | None:
     # pandas knows a 12-hour clock only where it agrees with a 24-hour one, and in capitals.
     sample = re.sub(r"(?i)\d\d?(:[\d:.]+ ?)[ap]m", r"11\1AM", cell)
     sample = re.sub(f"(?i){_MONTH}", lambda month: month[0].capitalize(), sample)
-    with warnings.catch_warnings(action="ignore"):
-        found = pd.tseries.api.guess_datetime_format(sample)
+    found = pd.tseries.api.guess_datetime_format(sample)
     return found if found and "%Y" in found and not re.search("%Y.%d.%m", found) else None

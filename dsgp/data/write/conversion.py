@@ -8,14 +8,17 @@ from typing import Any
 
 from dsgp.data.readers.fields import Dataset
 from dsgp.data.readers.formats import open_any
+from dsgp.data.schema import STORE_VERSION
 from dsgp.data.select.assemble import FieldSource, Pick
 from dsgp.data.select.binding import as_source
 from dsgp.data.select.opening import Data
 from dsgp.data.storage.location import Location
 from dsgp.data.storage.staging import check_output, drafting
-from dsgp.data.write.output import create_array, store_target
+from dsgp.data.write.zarr_store import create_array, store_target
 
 CHUNK_BYTES = 2**22
+#: More threads than this would only hold more chunks in memory.
+_MOST_THREADS = 4
 
 
 def convert(
@@ -52,7 +55,7 @@ def convert(
                 array[start:stop] = values if name == "X" else values[:, 0]
             return stop
 
-        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
         try:
             for done in pool.map(write, range(0, source.n_rows, step)):
                 if progress:
@@ -83,4 +86,5 @@ def _create(
         record = {"named": True, "columns": [source.schema.variance.to_json()]}
     tail = (len(picks),) if name == "X" else ()
     dims = ("row", "column")[: 1 + len(tail)]
-    return create_array(draft / name, (source.n_rows, *tail), (step, *tail), dims, **record)
+    attributes = {"dsgp": {"version": STORE_VERSION, **record}}
+    return create_array(draft / name, (source.n_rows, *tail), (step, *tail), dims, attributes)

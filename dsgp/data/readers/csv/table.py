@@ -220,13 +220,21 @@ class CsvTable(Table):
                 )
 
     def columns(self, names: Sequence[str], known: Mapping[str, Column]) -> list[list[Ref]]:
+        def parsed() -> CsvField:
+            parsers = [Parser(name, self.options, known.get(name)) for name in names]
+            return CsvField(self._files(names), self.label, parsers)
+
+        field = self.layouts[0].location.attempt(parsed)
+        self.rows_per_file = np.diff(field.edges).tolist()
+        return [[ref] for ref in field.refs]
+
+    def verbatim(self, name: str) -> Iterator[pa.Array]:
+        return (cells for file in self._files([name]) for cells in file.column(name))
+
+    def is_untyped(self, name: str) -> bool:
+        return True
+
+    def _files(self, names: Sequence[str]) -> list[CsvFile]:
         in_header = dict(zip(self.names, self.layouts[0].names, strict=True))
         own = {name: in_header[name] for name in names}
-        files = [CsvFile(layout, own, self.options) for layout in self.layouts]
-
-        def field() -> CsvField:
-            return CsvField(
-                files, self.label, [Parser(n, self.options, known.get(n)) for n in names]
-            )
-
-        return [[ref] for ref in self.layouts[0].location.attempt(field).refs]
+        return [CsvFile(layout, own, self.options) for layout in self.layouts]

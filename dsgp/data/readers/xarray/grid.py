@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import xarray
 
-from dsgp.data.boxes import Box, box_shape, boxes
-from dsgp.data.readers.fields import join
+from dsgp.data.boxes import Box, box_shape
 
 
 def broadcast_rows(
@@ -53,24 +52,3 @@ class Grid:
         dims = (*self.dims, f"{name}_index")[: len(self.dims) + values.ndim - 1]
         values = values.reshape(*self.shape, *values.shape[1:])
         return xarray.DataArray(values, self.coords, dims, name)
-
-    def write_coordinates(self, store: Any) -> None:
-        coords = {name: v.copy(deep=False) for name, v in self.coords.items()}
-        for variable in coords.values():
-            variable.encoding = {}  # that of the format it was read from
-        xarray.Dataset(coords=coords).to_zarr(
-            store, mode="a", consolidated=False, write_empty_chunks=True
-        )
-
-    def table(self, start: int, stop: int) -> dict[str, np.ndarray]:
-        """The coordinates of a range of rows."""
-        found = list(boxes(self.shape, start, stop)) or [(slice(0, 0),) * len(self.dims)]
-        places = {
-            dim: self.coords[dim] if dim in self.coords else xarray.Variable(dim, np.arange(size))
-            for dim, size in zip(self.dims, self.shape, strict=True)
-        }
-        places |= {name: variable for name, variable in self.coords.items() if variable.dims}
-        columns = {
-            n: join([broadcast_rows(v, self.dims, box) for box in found]) for n, v in places.items()
-        }
-        return {str(n): v.astype(str) if v.dtype.kind == "O" else v for n, v in columns.items()}

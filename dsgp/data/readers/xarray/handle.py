@@ -1,11 +1,11 @@
 """A data set on disk, which each process opens for itself."""
 
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
+from dsgp import forking
 from dsgp.compat import close_files
 from dsgp.data.storage import cache
 from dsgp.data.storage.location import Fingerprint, Location
@@ -13,7 +13,7 @@ from dsgp.data.storage.location import Fingerprint, Location
 T = TypeVar("T")
 
 #: The NetCDF library is not thread-safe.
-_netcdf_lock = threading.RLock()
+netcdf_lock = forking.Lock()
 
 
 class DatasetHandle:
@@ -55,7 +55,7 @@ class NetcdfHandle(DatasetHandle):
         if not self.location.local:
             yield
             return
-        with _netcdf_lock:
+        with netcdf_lock:
             dataset = self.dataset()
             try:
                 yield

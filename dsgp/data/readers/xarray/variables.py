@@ -1,14 +1,15 @@
 """An xarray data set as a `Dataset`: which variables are inputs, and which grid they lie on."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray
 
+from dsgp.data.boxes import box_shape, boxes, row_chunks
 from dsgp.data.readers.arrays import with_text_parsed
-from dsgp.data.readers.fields import Dataset, Field, Options, Ref
+from dsgp.data.readers.fields import BATCH_VALUES, Dataset, Field, Options, Ref
 from dsgp.data.readers.xarray.cf import (
     Conventions,
     as_coordinate,
@@ -17,7 +18,7 @@ from dsgp.data.readers.xarray.cf import (
     is_geographic,
 )
 from dsgp.data.readers.xarray.fields import StoredVariable, held_field
-from dsgp.data.readers.xarray.grid import Grid
+from dsgp.data.readers.xarray.grid import Grid, broadcast_rows
 from dsgp.data.readers.xarray.handle import DatasetHandle
 from dsgp.data.readers.zarr.guards import arrays_in, coordinate_guards, guarded
 from dsgp.data.schema import Column
@@ -61,7 +62,7 @@ class Variables(Dataset):
         while name in taken:
             name += "_"
         for dim in set(value.indexes) & set(self.data.coords):
-            own = self._coordinate(self.data.variables[dim])
+            own = self.load(self.data.variables[dim])
             if not np.array_equal(as_coordinate(value[dim].variable), own):
                 raise ValueError(f"{role} and {self.label} have different {dim!r} coordinates")
         self.data = self.data.assign({name: value.variable})
@@ -104,7 +105,7 @@ class Variables(Dataset):
 
     def columns(self, names: Sequence[str], known: Mapping[str, Column]) -> list[list[Ref]]:
         dims = self._grid_dims(names)
-        grid = Grid(self.data, dims, self._coordinate)
+        grid = self._rows = Grid(self.data, dims, self.load)
         self.grid = grid if len(dims) > 1 or grid.variables or not self.handle else None
         return [self._field(name, dims, known).refs for name in names]
 
@@ -148,9 +149,21 @@ class Variables(Dataset):
             field.in_memory = not lazy
         return with_text_parsed(field, self.options, known)
 
-    def _coordinate(self, variable: Any) -> Any:
-        """A coordinate in memory, as results show it."""
-        load = partial(as_coordinate, guarded(variable, self.options))
+    def verbatim(self, name: str) -> Iterator[np.ndarray]:
+        variable, grid = self.data[name].variable.to_base_variable(), self._rows
+        if extra := [dim for dim in variable.dims if dim not in grid.dims]:
+            raise ValueError(f"cannot keep {name!r}: it varies along {extra}, as no input does")
+        for start, stop in row_chunks(grid.shape, BATCH_VALUES)[1]:
+            for box in boxes(grid.shape, start, stop):
+                piece = self.load(variable, dict(zip(grid.dims, box, strict=True)))
+                whole = tuple(slice(0, n) for n in box_shape(box))
+                yield broadcast_rows(piece, grid.dims, whole)
+
+    def load(self, variable: Any, selection: Mapping[str, slice] | None = None) -> Any:
+        """A variable, or a selection of it, in memory as results show it."""
+        variable = guarded(variable, self.options)
+        picked = variable.isel(selection, missing_dims="ignore") if selection else variable
+        load = partial(as_coordinate, picked)
         return self.handle.read(load) if self.handle else load()
 
 

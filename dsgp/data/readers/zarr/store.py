@@ -73,6 +73,10 @@ class ZarrField(Field):
         ]
         return strips[0] if len(strips) == 1 else np.concatenate(strips, axis=1)
 
+    def verbatim(self, start: int, stop: int) -> np.ndarray:
+        box = (slice(start, stop), slice(0, len(self.columns)))
+        return self.stored[box[: self.stored.ndim]].reshape(stop - start, -1)
+
     def _block(self, left: int, first: int) -> cache.Block:
         rows, width = self.block
         box = first, min(first + rows, self.n_rows), left, min(left + width, len(self.columns))

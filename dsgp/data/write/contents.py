@@ -1,0 +1,92 @@
+"""What an output holds, in any format: results, copied columns and a grid's coordinates."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dsgp.data.boxes import Box, box_shape, boxes, row_chunks
+from dsgp.data.source import Source
+from dsgp.data.write.copied import Copied, Cursor, kept, origin
+
+Attributes = Mapping[str, Any]
+#: The names of the result columns, alone or each with CF attributes such as `units`.
+Results = Sequence[str] | Mapping[str, Attributes]
+
+#: An array has about this many chunks, within these bounds on a chunk's rows.
+_CHUNKS, _LEAST_ROWS, _MOST_ROWS = 64, 2**14, 2**19
+#: A task holds one chunk of every result: at most this many values.
+_TASK_VALUES = 2**22
+_TIME_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+
+
+class Contents:
+    """The columns of an output for `source`. `as_arrays` is for zarr and NetCDF, not tables."""
+
+    def __init__(
+        self, source: Source, results: Results, keep: Sequence[str], as_arrays: bool
+    ) -> None:
+        self.source, self.grid = source, source.grid
+        self.results = dict(results) if isinstance(results, Mapping) else {n: {} for n in results}
+        self.dims = self.grid.dims if self.grid else ("row",)
+        self.shape = self.grid.shape if self.grid else (source.n_rows,)
+        coordinates = [*self.grid.variables, *self.dims] if self.grid else []
+        if clash := [name for name in self.results if name in coordinates]:
+            raise ValueError(
+                f"the grid has a coordinate {clash[0]!r}, as the results do: rename it"
+            )
+        keep = [name for name in dict.fromkeys(keep) if name not in coordinates]
+        origins = origin(source)
+        if clash := [n for n in keep if n in (*self.results, *(c.name for c in origins))]:
+            raise ValueError(f"cannot keep {clash[0]!r}: the output has a column of that name")
+        if as_arrays and (clash := [n for n in keep if "/" in n or n in ("", ".", "..")]):
+            raise ValueError(f"cannot keep {clash[0]!r}, which cannot name an array: write a table")
+        self.copied = [*origins, *kept(source, keep, as_arrays)]
+
+        rows = min(max(source.n_rows // _CHUNKS, _LEAST_ROWS), _MOST_ROWS)
+        rows = min(rows, max(_TASK_VALUES // len(self.results), 1))
+        #: The shape of an array's chunks, and the range of rows in each.
+        self.chunks, self.ranges = row_chunks(self.shape, rows)
+
+    @cached_property
+    def coordinates(self) -> Any:
+        """The grid's `Coordinates`, or None."""
+        if not self.grid:
+            return None
+        from dsgp.data.write.coordinates import Coordinates
+
+        return Coordinates(self.grid, self.source.dataset)
+
+    def attributes(self, name: str) -> dict[str, Any]:
+        """The CF attributes of a result or a copied column."""
+        return {**self.results.get(name, {}), **(self.coordinates.links if self.grid else {})}
+
+    def encoded(self, column: Copied) -> tuple[np.dtype, dict[str, Any], Iterator[Any]]:
+        """A copied column as CF stores it: its type, its attributes, and (box, values) pairs."""
+        cursor = Cursor(column)
+        dtype = stored = cursor.take(0)[0].dtype
+        attributes = self.attributes(column.name)
+        if dtype.kind in "mM":
+            stored, unit = np.dtype(np.int64), _TIME_UNITS[np.datetime_data(dtype)[0]]
+            since_1970 = {"units": f"{unit} since 1970-01-01", "calendar": "proleptic_gregorian"}
+            attributes |= since_1970 if dtype.kind == "M" else {"units": unit, "dtype": str(dtype)}
+            attributes |= {"time_zone": column.zone} if column.zone else {}
+        elif dtype.kind == "b":
+            stored, attributes = np.dtype(np.int8), attributes | {"dtype": "bool"}
+        pieces = (
+            piece
+            for start, stop in self.ranges
+            for piece in in_boxes(
+                self.shape, start, np.concatenate(cursor.take(stop - start)).astype(stored)
+            )
+        )
+        return stored, attributes, pieces
+
+
+def in_boxes(shape: Sequence[int], start: int, values: np.ndarray) -> Iterator[tuple[Box, Any]]:
+    """The values of consecutive rows from `start`, cut and shaped to fit boxes of an array."""
+    for box in boxes(shape, start, start + len(values)):
+        size = np.prod(box_shape(box))
+        yield box, values[:size].reshape(box_shape(box))
+        values = values[size:]
