@@ -43,7 +43,7 @@ def model(size: int) -> Any:
 def against_threads(folder: Path) -> None:
     path, gp = tools.store(folder, 2 * 10**6), model(128)
     with tools.two_workers("1GiB") as client:
-        empty = partial(Passes(as_source(path, target=True), 128, client=client).reduce, products=2)
+        empty = partial(Passes(as_source(path, target=True), 128, client=client).reduce, cost=2)
         empty(standin.nothing)
         overhead = median(seconds(lambda: empty(standin.nothing)) for _ in range(20))
         pairs = [
@@ -96,7 +96,7 @@ def rehearse(folder: Path, count: int) -> None:
     source = as_source(tools.store(folder, 200_000), target=True)
     leaf_rows = ROWS / len(layout.leaves(ROWS, SIZE))
     with many_workers(count) as client:
-        Passes(source, SIZE, client=client, n_rows=ROWS // 100).reduce(standin.nothing, products=5)
+        Passes(source, SIZE, client=client, n_rows=ROWS // 100).reduce(standin.nothing, cost=5)
         passes = Passes(source, SIZE, client=client, n_rows=ROWS)
         scheduler = psutil.Process(client.run_on_scheduler(os.getpid))
 
@@ -109,7 +109,7 @@ def rehearse(folder: Path, count: int) -> None:
         before = meters()
         for matrices, products, cost in zip((1, 2), (2, 5), per_row, strict=True):
             job = partial(standin.sleep, np.ones((matrices, SIZE, SIZE)), cost * leaf_rows)
-            passes.reduce(job, products=products)
+            passes.reduce(job, cost=products)
         taken, tasks, cpu, sent = meters() - before
 
     work = ROWS * sum(per_row)

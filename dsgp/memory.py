@@ -17,7 +17,3 @@ def check_square(what: str, size: int, copies: int, remedy: str) -> None:
             f"{what} needs about {format_bytes(needed)} of memory, and this machine has "
             f"{format_bytes(MEMORY_LIMIT)}: {remedy.format(f'{fits:,}')}"
         )
-
-
-def check_exact(n_rows: int) -> None:
-    check_square(f"an exact GP on {n_rows:,} rows", n_rows, 6, "use SparseGP, or at most {} rows")

@@ -58,9 +58,16 @@ def _call(name: str, dtype: np.dtype, *arguments: bytes | int | float | np.ndarr
     _routine(prefix + name, len(pointers))(*pointers)
 
 
+def _check_shape(array: np.ndarray, *shape: int) -> None:
+    """BLAS checks no bounds, so a wrong shape would read or write outside the array."""
+    if array.shape != shape:
+        raise ValueError(f"expected an array of shape {shape}, not {array.shape}")
+
+
 def trmm(lower: np.ndarray, b: np.ndarray, *, transpose: bool = False) -> np.ndarray:
     """Overwrite b with lower @ b, or lower.T @ b, and return it."""
     m, n = b.shape
+    _check_shape(lower, m, m)
     trans = b"T" if transpose else b"N"
     if n == 1:
         _call("trmv", b.dtype, b"U", b"N" if transpose else b"T", b"N", m, lower, m, b, 1)
@@ -72,6 +79,7 @@ def trmm(lower: np.ndarray, b: np.ndarray, *, transpose: bool = False) -> np.nda
 def trmm_right(b: np.ndarray, lower: np.ndarray, *, transpose: bool = False) -> np.ndarray:
     """Overwrite b with b @ lower, or b @ lower.T, and return it."""
     m, n = b.shape
+    _check_shape(lower, n, n)
     _call("trmm", b.dtype, b"L", b"U", b"T" if transpose else b"N", b"N", n, m, 1.0, lower, n, b, n)
     return b
 
@@ -79,16 +87,19 @@ def trmm_right(b: np.ndarray, lower: np.ndarray, *, transpose: bool = False) -> 
 def syrk(total: np.ndarray, v: np.ndarray, scale: float = 1.0) -> None:
     """Add scale * v @ v.T to the upper triangle of total."""
     m, n = v.shape
+    _check_shape(total, m, m)
     _call("syrk", v.dtype, b"L", b"T", m, n, float(scale), v, n, 1.0, total, m)
 
 
 def gemm(total: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
     """Add a @ b.T to total."""
     (m, k), n = a.shape, len(b)
+    _check_shape(b, n, k)
+    _check_shape(total, m, n)
     _call("gemm", a.dtype, b"T", b"N", n, m, k, 1.0, b, k, a, k, 1.0, total, n)
 
 
-def thin(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> np.ndarray:
+def matmul_skinny(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> np.ndarray:
     """a @ b for a b with few rows or few columns, which is up to twice as fast in strips of a."""
     whole = len(a) // _STRIP * _STRIP
     if not (_UNPACKED and _STRIP * b.size <= 1e6 < whole * b.size):
@@ -104,10 +115,17 @@ def ger(total: np.ndarray, column: np.ndarray, row: np.ndarray) -> None:
     """Add the outer product of two vectors to total."""
     m, n = total.shape
     column, row = np.asarray(column, total.dtype), np.asarray(row, total.dtype)
+    _check_shape(column, m)
+    _check_shape(row, n)
     _call("ger", total.dtype, n, m, 1.0, row, 1, column, 1, total, n)
 
 
-def mirrored(triangle: np.ndarray) -> np.ndarray:
+def column_dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The dot product of each column of a with that of b, as float64."""
+    return np.einsum("ij,ij->j", a, b).astype(float, copy=False)
+
+
+def symmetrise(triangle: np.ndarray) -> np.ndarray:
     """The symmetric matrix with this triangle. The other triangle must be zero."""
     full = triangle + triangle.T
     np.fill_diagonal(full, triangle.diagonal())
@@ -122,7 +140,7 @@ def cholesky(matrix: np.ndarray) -> np.ndarray:
     return factor.T
 
 
-def inverted(lower: np.ndarray) -> np.ndarray:
+def invert_triangle(lower: np.ndarray) -> np.ndarray:
     """The inverse of a lower triangular matrix."""
     return lapack.dtrtri(lower.T, lower=False)[0].T
 
@@ -134,10 +152,10 @@ def lower_gram(lower: np.ndarray) -> np.ndarray:
 
 def gram(lower: np.ndarray) -> np.ndarray:
     """lower.T @ lower."""
-    return mirrored(lower_gram(lower))
+    return symmetrise(lower_gram(lower))
 
 
-def solved(lower: np.ndarray, b: np.ndarray) -> np.ndarray:
+def cho_solve(lower: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The solution x of lower @ lower.T @ x = b."""
     return lapack.dpotrs(lower.T, b, lower=False)[0]
 
@@ -147,13 +165,13 @@ def sandwich(lower: np.ndarray, middle: np.ndarray, *, transpose: bool = False) 
     return trmm_right(trmm(lower, middle, transpose=not transpose), lower, transpose=transpose)
 
 
-def shifted(matrix: np.ndarray, amount: Any) -> np.ndarray:
+def add_to_diagonal(matrix: np.ndarray, amount: Any) -> np.ndarray:
     """Add to the matrix's diagonal, and return the matrix."""
     matrix.flat[:: len(matrix) + 1] += amount
     return matrix
 
 
-def narrowed(array: np.ndarray, dtype: Any) -> np.ndarray:
+def as_dtype(array: np.ndarray, dtype: Any) -> np.ndarray:
     """The array in `dtype`, less the entries so small that their products would be denormal."""
     if array.dtype == dtype:
         return array

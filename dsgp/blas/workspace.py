@@ -1,24 +1,32 @@
 """Buffers for blocks of rows. They are reused, because fresh pages are slow."""
 
-import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 T = TypeVar("T")
-Pool = list[np.ndarray]
 
-_local = threading.local()
+#: Sets of buffers that no workspace holds just now. There are never more than were held at once.
+_idle: list[list[np.ndarray]] = []
+_CACHE_LINE = 64
+
+
+def free_idle_buffers() -> None:
+    _idle.clear()
 
 
 class Workspace:
     """Hands out the matrices of one block of rows, and takes them all back at `reset`.
 
+    Inside `with`, the matrices lie in reused buffers that this workspace alone holds, so none may
+    be kept past the end. Otherwise they are new arrays.
+
     `tolerance` is the error that a kernel may make in an entry, as a share of its variance, in
     return for speed. Unless `both` is set, a kernel need not give gradients by its second
-    argument. Give a `memo` only if the kernel's first argument is the same wherever it is used.
-    By default a workspace is exact, and its arrays are new.
+    argument. `memo` keeps what a kernel derives from its first argument, so give one only if that
+    argument is the same in every call.
     """
 
     def __init__(
@@ -30,17 +38,22 @@ class Workspace:
         memo: dict[Any, Any] | None = None,
     ) -> None:
         self.dtype, self.tolerance, self.both = np.dtype(dtype), tolerance, both
-        self._pool: Pool | None = None
+        self._buffers: list[np.ndarray] | None = None
         self._used = 0
         self._memo = memo
 
-    def reusing(self, pool: Pool | None = None) -> Self:
-        """Move onto buffers that outlive the workspace: by default, this thread's."""
-        self._pool = _local.__dict__.setdefault("pool", []) if pool is None else pool
+    def __enter__(self) -> Self:
+        self._buffers, self._used = [], 0
+        with suppress(IndexError):
+            self._buffers = _idle.pop()
         return self
 
+    def __exit__(self, *_: object) -> None:
+        _idle.append(self._buffers or [])
+        self._buffers = None
+
     def once(self, key: Any, make: Callable[[], T]) -> T:
-        """Something that depends only on a kernel, its `key`, and that kernel's first argument."""
+        """`make()`, which depends only on a kernel's first argument, kept in the memo by `key`."""
         if self._memo is None:
             return make()
         if key not in self._memo:
@@ -49,7 +62,7 @@ class Workspace:
 
     @property
     def nbytes(self) -> int:
-        return sum(map(len, self._pool or ()))
+        return sum(map(len, self._buffers or ()))
 
     def reset(self) -> None:
         self._used = 0
@@ -57,14 +70,14 @@ class Workspace:
     def array(self, shape: tuple[int, ...], dtype: Any = None) -> np.ndarray:
         """An uninitialised C-ordered matrix."""
         dtype = self.dtype if dtype is None else np.dtype(dtype)
-        if self._pool is None:
+        if self._buffers is None:
             return np.empty(shape, dtype)
-        size, pool, used = shape[0] * shape[1] * dtype.itemsize, self._pool, self._used
-        if used == len(pool) or len(pool[used]) < size:
-            raw = np.empty(size + 64, np.uint8)
-            pool[used : used + 1] = [raw[-raw.ctypes.data % 64 :]]  # aligned to a cache line
+        size, buffers, used = shape[0] * shape[1] * dtype.itemsize, self._buffers, self._used
+        if used == len(buffers) or len(buffers[used]) < size:
+            raw = np.empty(size + _CACHE_LINE, np.uint8)
+            buffers[used : used + 1] = [raw[-raw.ctypes.data % _CACHE_LINE :]]
         self._used += 1
-        return np.ndarray(shape, dtype, pool[used])
+        return np.ndarray(shape, dtype, buffers[used])
 
     def copy(self, matrix: np.ndarray) -> np.ndarray:
         result = self.array(matrix.shape)

@@ -18,7 +18,7 @@ DURATION = "duration"
 
 @dataclass(frozen=True)
 class Column:
-    """One column as the user knows it. A text column becomes one input per level.
+    """One column as the user knows it. Text is read as positions among its `levels`.
 
     The fields after `levels` say what its numbers mean and how they were read. In each, None
     means unknown, as in a version 1 file, and is never a reason to refuse data.
@@ -44,12 +44,6 @@ class Column:
     decimal: str | None = field(default=None, compare=False)
     #: The words and numbers that the user declared to mean "missing".
     na_values: tuple[str, ...] = field(default=(), compare=False)
-
-    @property
-    def input_names(self) -> list[str]:
-        if self.kind == "text":
-            return [f"{self.name}={level}" for level in self.levels]
-        return [self.name]
 
     def to_json(self) -> dict[str, Any]:
         facts = {name: getattr(self, name) for name in _FACTS}
@@ -91,16 +85,6 @@ class Schema:
     @classmethod
     def unnamed(cls, n_columns: int) -> Self:
         return cls(tuple(Column(f"x{i}") for i in range(n_columns)), named=False)
-
-    @cached_property
-    def input_names(self) -> list[str]:
-        """A name for each of the D columns of `Rows.x`."""
-        return [name for column in self.columns for name in column.input_names]
-
-    @cached_property
-    def input_columns(self) -> list[Column]:
-        """The user's column behind each of the D columns of `Rows.x`."""
-        return [column for column in self.columns for _ in column.input_names]
 
     @cached_property
     def all_numbers(self) -> bool:

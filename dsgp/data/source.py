@@ -3,34 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from dsgp.data.schema import Schema
+from dsgp.rows import Rows
 
 Range = tuple[int, int]
-
-
-class Rows(NamedTuple):
-    """Consecutive rows in float64. A missing value is NaN. Never write into these arrays."""
-
-    x: np.ndarray  # (n, D)
-    y: np.ndarray | None = None  # (n,)
-    variance: np.ndarray | None = None  # (n,) each row's known noise variance
-
-    def take(self, index: Any) -> "Rows":
-        x, y, variance = self
-        return Rows(
-            x[index], None if y is None else y[index], None if variance is None else variance[index]
-        )
-
-    @staticmethod
-    def join(pieces: Sequence["Rows"]) -> "Rows":
-        if len(pieces) == 1:
-            return pieces[0]
-        fields: Any = zip(*pieces, strict=True)
-        return Rows._make(None if f[0] is None else np.concatenate(f) for f in fields)
+#: The argument by which a user gives each field of `Rows` besides x.
+_ARGUMENTS = {"y": "y", "variance": "y_variance", "weight": "sample_weight", "exposure": "exposure"}
 
 
 class Source(ABC):
@@ -62,12 +42,12 @@ class Source(ABC):
         """
         return {}, [Part(self, start, stop) for start, stop in ranges]
 
-    def locate(self, role: Literal["x", "y", "variance"], row: int, column: int = 0) -> str:
-        """Where a value is, in the user's terms, for an error message."""
+    def locate(self, role: str, row: int, column: int = 0) -> str:
+        """Where a value of the field `role` of `Rows` is, in the user's terms, for an error."""
         if role == "x":
-            name = repr(self.schema.input_columns[column].name) if self.schema.named else column
+            name = repr(self.schema.columns[column].name) if self.schema.named else column
             return f"X, column {name}, row {row}"
-        return f"{'y' if role == 'y' else 'y_variance'}, row {row}"
+        return f"{_ARGUMENTS[role]}, row {row}"
 
     def shaped(self, values: Any, name: str) -> Any:
         """Per-row results (NumPy or Dask, rows first) in the shape the data came in."""

@@ -1,11 +1,12 @@
 """The rows of a source whose time lies in an interval, as a source of their own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
+from dsgp.data.readers.fields import recode
 from dsgp.data.schema import Schema
 from dsgp.data.source import Part, Range, Rows, Source
 
@@ -52,14 +53,11 @@ class Window(Source):
         return {}, [_part(*job) for job in jobs]
 
 
-def narrowed(schema: Schema, used: np.ndarray) -> Schema:
-    """The schema less the levels of text whose indicator inputs are not marked as used."""
-    marks = iter(used)
-    columns = []
-    for column in schema.columns:
-        kept = [next(marks) for _ in column.input_names]
-        levels = tuple(level for level, keep in zip(column.levels, kept, strict=False) if keep)
-        columns.append(replace(column, levels=levels))
+def with_levels(schema: Schema, codes: Mapping[int, np.ndarray]) -> Schema:
+    """The schema in which the text column at each position keeps only the levels of these codes."""
+    columns = list(schema.columns)
+    for i, kept in codes.items():
+        columns[i] = replace(columns[i], levels=tuple(columns[i].levels[int(c)] for c in kept))
     return replace(schema, columns=tuple(columns))
 
 
@@ -71,8 +69,6 @@ class _Cover(Source):
     ) -> None:
         self._rows, self._times, self._selection = rows, times, selection
         self._offset, self._row, self.schema = offset, row, selection.schema
-        wanted = set(self.schema.input_names)
-        self._kept = np.array([name in wanted for name in rows.source.schema.input_names])
 
     def _positions(self) -> np.ndarray:
         times = np.concatenate([rows.x[:, 0] for rows in self._times])
@@ -83,18 +79,19 @@ class _Cover(Source):
         for batch in self._rows:
             low, high = np.searchsorted(positions, [seen, seen + len(batch.x)])
             rows, seen = batch.take(positions[low:high] - seen), seen + len(batch.x)
-            yield rows if self._kept.all() else rows._replace(x=self._inputs(rows.x))
+            yield rows.replace(x=self._recoded(rows.x))
 
-    def _inputs(self, x: np.ndarray) -> np.ndarray:
-        """A level that the window's schema lacks counts as missing."""
-        columns = np.array([column.name for column in self._rows.source.schema.input_columns])
-        for left_out in np.flatnonzero(~self._kept):
-            x[np.ix_(x[:, left_out] == 1, columns == columns[left_out])] = np.nan
-        return np.ascontiguousarray(x[:, self._kept])
+    def _recoded(self, x: np.ndarray) -> np.ndarray:
+        """x, changed in place to the window's codes. A level that it lacks counts as missing."""
+        pairs = zip(self._rows.source.schema.columns, self.schema.columns, strict=True)
+        for i, (column, wanted) in enumerate(pairs):
+            if column.levels != wanted.levels:
+                x[:, i] = recode(x[:, i], column.levels, wanted.levels)
+        return x
 
-    def locate(self, role: Literal["x", "y", "variance"], row: int, column: int = 0) -> str:
+    def locate(self, role: str, row: int, column: int = 0) -> str:
         row = self._row + int(self._positions()[row - self._offset])
-        return self._rows.source.locate(role, row, int(np.flatnonzero(self._kept)[column]))
+        return self._rows.source.locate(role, row, column)
 
 
 def _part(

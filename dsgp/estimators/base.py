@@ -18,12 +18,12 @@ from dsgp.model import file, predict
 from dsgp.model.diagnosis import collapsed_noise, relevance
 from dsgp.model.fit import fit
 from dsgp.model.fitted import Model
-from dsgp.model.settings import Settings
 from dsgp.model.summary import Summary, summary
 from dsgp.passes import Passes
 from dsgp.progress import Progress
 from dsgp.training.checkpoint import Checkpoint
-from dsgp.training.trainer import Controls, Record, Status
+from dsgp.training.controls import Controls, Record, Status
+from dsgp.training.settings import Settings
 
 
 class Estimator(BaseEstimator):
@@ -31,6 +31,7 @@ class Estimator(BaseEstimator):
     missing: str
     verbose: bool | str
     _fitted: Model
+    noise_variance_: float
 
     def fit(
         self,
@@ -68,7 +69,10 @@ class Estimator(BaseEstimator):
         with Progress("fit", settings.verbose) as progress:
             kept = None if checkpoint is None else Checkpoint(checkpoint)
             controls = Controls(settings.max_time, kept, callback, partial(_show, progress))
-            schema, labels = previous and previous.schema, settings.likelihood == "bernoulli"
+            schema, labels = (
+                previous and previous.schema,
+                settings.likelihood_class.target == "class",
+            )
             source = as_source(X, y, y_variance, target=True, schema=schema, labels=labels)
             self._adopt(fit(source, settings, controls, client, previous))
         self._report_dropped(self.n_dropped_, self.n_rows_)
@@ -153,15 +157,15 @@ class Estimator(BaseEstimator):
         self._fitted, report, parameters = model, model.report, model.posterior.parameters
         self.objective_ = model.posterior.objective
         self.kernel_ = copy.deepcopy(parameters.kernel)
-        if model.likelihood.name == "gaussian":
-            self.noise_variance_ = parameters.noise_variance
+        for name, value in model.likelihood.values().items():  # such as noise_variance_
+            setattr(self, f"{name}_", copy.deepcopy(value))
         self.inducing_, self.jitter_ = model.inducing, parameters.jitter
         self.relevance_ = relevance(model)
         self.n_iter_, self.history_ = report.n_iter, copy.deepcopy(report.history)
         self.converged_, self.stop_reason_ = report.converged, report.stop_reason
         self.n_rows_, self.n_dropped_ = report.n_rows, report.n_dropped
         self.n_features_in_ = len(model.schema.columns)
-        self.input_names_ = list(model.schema.input_names)
+        self.input_names_ = list(model.encoding.names)
         self.__dict__.pop("feature_names_in_", None)
         if model.schema.named:
             self.feature_names_in_ = np.array([c.name for c in model.schema.columns], dtype=object)

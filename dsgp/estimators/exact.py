@@ -5,7 +5,7 @@ from typing import Any
 
 from dsgp.estimators.regression import Regressor
 from dsgp.kernels import Kernel
-from dsgp.model.settings import Settings
+from dsgp.training.settings import Settings
 
 
 class ExactGP(Regressor):

@@ -9,11 +9,11 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from dsgp.estimators.base import Estimator
 from dsgp.kernels import Kernel
-from dsgp.maths.likelihoods import Bernoulli
+from dsgp.likelihoods import Bernoulli
 from dsgp.model import predict
 from dsgp.model.fitted import Model
-from dsgp.model.settings import Settings
 from dsgp.passes import Passes
+from dsgp.training.settings import Settings
 
 
 class _NonGaussian(Estimator):
@@ -91,19 +91,13 @@ class SparseGPClassifier(ClassifierMixin, _NonGaussian):
         """The accuracy of `evaluate`."""
         return self._score("accuracy", X, y, sample_weight, client=client)
 
-    @property
-    def _bernoulli(self) -> Bernoulli:
-        likelihood = self._model.likelihood
-        assert isinstance(likelihood, Bernoulli)
-        return likelihood
-
     def _margins(self, passes: Passes) -> Any:
-        latent = predict.per_row(passes, self._model.outputs.latent, 2, 2)
-        return self._bernoulli.margin(latent[:, 0], latent[:, 1])
+        return predict.per_row(passes, self._model.outputs.margin, 1, 2)[:, 0]
 
     def _adopt(self, model: Model) -> Self:
         super()._adopt(model)
-        self.classes_ = np.array(self._bernoulli.labels)
+        assert isinstance(model.likelihood, Bernoulli)
+        self.classes_ = np.array(model.likelihood.labels)
         return self
 
     def __sklearn_tags__(self) -> Any:

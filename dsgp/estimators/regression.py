@@ -8,8 +8,8 @@ from sklearn.base import RegressorMixin
 from dsgp.data import plain_row
 from dsgp.estimators.base import Estimator
 from dsgp.model import predict
-from dsgp.model.settings import at_least, seed_of
 from dsgp.model.update import update
+from dsgp.training.settings import at_least, seed_of
 
 
 class Regressor(RegressorMixin, Estimator):

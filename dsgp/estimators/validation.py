@@ -10,14 +10,13 @@ from sklearn.base import clone, is_classifier
 
 from dsgp.data import Data, Source, as_source
 from dsgp.data.select.assemble import FieldSource
-from dsgp.data.windows import Selection, Window, narrowed
+from dsgp.data.windows import Selection, Window, with_levels
 from dsgp.durations import as_times, is_duration, seconds
 from dsgp.estimators.base import Estimator
-from dsgp.maths.tallies import count_between, distinct_values, used_inputs
-from dsgp.model.settings import at_least, check_missing
 from dsgp.passes import Passes
-
-_WIDTH = 16
+from dsgp.passes.reductions import count_between, distinct_values, used_levels
+from dsgp.training.data import SCAN_SIZE
+from dsgp.training.settings import at_least, check_missing
 
 
 def walk_forward(
@@ -61,8 +60,10 @@ def walk_forward(
     at_least("n_splits", n_splits, Integral, 1)
     source = as_source(data, target=True, labels=is_classifier(estimator))
     times = _time_column(data, source, time)
-    passes = partial(Passes, width=_WIDTH, client=client, drop=check_missing(estimator.missing))
-    over_times = partial(passes(times).reduce, products=0)
+    passes = partial(
+        Passes, n_inducing=SCAN_SIZE, client=client, drop=check_missing(estimator.missing)
+    )
+    over_times = partial(passes(times).reduce, cost=0)
     distinct = over_times(distinct_values).values
     is_time = times.schema.columns[0].kind == "time"
     bounds = _bounds(distinct, is_time, n_splits, train_size, test_size, gap)
@@ -76,9 +77,9 @@ def walk_forward(
             return Window(source, times, Selection(ends[0], ends[1], schema), segments)
 
         schema = source.schema
-        if any(column.levels for column in schema.columns):
-            used = passes(window(0, schema, train)).reduce(used_inputs, products=0)
-            schema = narrowed(schema, used + np.zeros(len(schema.input_names)) > 0)
+        if text := [i for i, column in enumerate(schema.columns) if column.levels]:
+            used = passes(window(0, schema, train)).reduce(partial(used_levels, text), cost=0)
+            schema = with_levels(schema, {i: codes.values for i, codes in used.items()})
         model = clone(estimator).fit(window(0, schema, train), client=client)
         names = ("train_start", "train_end", "test_start", "test_end")
         ends = np.append(train, test)

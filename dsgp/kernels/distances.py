@@ -94,7 +94,7 @@ class Distances:
         else:
             terms = self._expanded(dtype)[0]
             left = points.expansion(factor, offset, dtype)
-            result = blas.thin(left, terms, space.array(shape, dtype))
+            result = blas.matmul_skinny(left, terms, space.array(shape, dtype))
             near = points.max_norm**0.5 + terms[-1].max(initial=0) ** 0.5 <= far**0.5
             if signed and near and dtype == space.dtype:
                 return result
@@ -118,7 +118,9 @@ class Distances:
             if dtype != weights.dtype:
                 weights = np.positive(weights, out=space.array(weights.shape, dtype))
             terms, squares = self._expanded(dtype)
-            sums = blas.thin(weights, terms[:-1].T, np.empty((len(u), len(terms) - 1), dtype))
+            sums = blas.matmul_skinny(
+                weights, terms[:-1].T, np.empty((len(u), len(terms) - 1), dtype)
+            )
             row_sums, column_sums = sums[:, -1:], np.ones(len(u), dtype) @ weights
             du, total = u * row_sums - sums[:, :-1], row_sums.sum(dtype=float)
             by_scale = np.einsum("ij,ij->j", u, du - sums[:, :-1]) + squares @ column_sums

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dsgp.data import Rows
-from dsgp.maths.posterior import Posterior, SparsePosterior
-from dsgp.maths.trend import Trend
+from dsgp.approximations import Posterior
+from dsgp.preparation import Trend
+from dsgp.rows import Rows
 
 if TYPE_CHECKING:
     from dsgp.model.fitted import Model
@@ -27,8 +27,8 @@ STOP_REASONS = {
 
 
 def diagnose(posterior: Posterior, trend: Trend, sample: Rows) -> dict[str, Any]:
-    x, y, known = sample.take(slice(_ROWS))
-    assert y is not None
+    sample = sample.take(slice(_ROWS))
+    x, y, known = sample.x, sample.y, sample.variance
     fitted = posterior.mean(x)
     effects = np.empty(x.shape[1])
     for d in range(len(effects)):
@@ -36,9 +36,6 @@ def diagnose(posterior: Posterior, trend: Trend, sample: Rows) -> dict[str, Any]
         swapped[:, d] = np.roll(x[:, d], 1)
         change = posterior.mean(swapped) - fitted + (trend.at(swapped) - trend.at(x))
         effects[d] = np.sqrt(np.mean(change**2) / 2)
-    residual = 0.0
-    if isinstance(posterior, SparsePosterior):
-        residual = posterior.sums["residual"] / posterior.sums["n"]
     return {
         # How far the mean moves when an input takes another row's value (Jansen's total effect).
         "effects": effects,
@@ -47,7 +44,6 @@ def diagnose(posterior: Posterior, trend: Trend, sample: Rows) -> dict[str, Any]
         "typical": np.stack([x.min(axis=0), np.median(x, axis=0), x.max(axis=0)]) + trend.origin,
         "fitted_variance": float(np.var(fitted)),
         "known_variance": 0.0 if known is None else float(known.mean()),
-        "residual_variance": float(residual),
     }
 
 
@@ -55,7 +51,7 @@ def relevance(model: "Model") -> dict[str, float]:
     """Each input's effect on the mean, as a share of the strongest input's."""
     effects = model.report.diagnostics["effects"]
     shares = effects / (effects.max() or 1)
-    return dict(zip(model.schema.input_names, shares.tolist(), strict=True))
+    return dict(zip(model.encoding.names, shares.tolist(), strict=True))
 
 
 def collapsed_noise(model: "Model") -> str | None:
@@ -84,7 +80,7 @@ def notes(model: "Model") -> list[str]:
         return [*said, "The target is constant, so the model predicts that constant."]
 
     explained = 1 - found["squared_error"] / found["sample_variance"]
-    if model.likelihood.name != "gaussian":  # the targets are then a rough guide to the function
+    if model.likelihood.target != "number":  # its latent values were only guessed from y
         explained, noise = (
             found["fitted_variance"] / found["sample_variance"],
             found["squared_error"],
@@ -107,7 +103,7 @@ def notes(model: "Model") -> list[str]:
 
     if message := collapsed_noise(model):
         said.append(message)
-    residual, size = found["residual_variance"], len(model.inducing)
+    residual, size = model.posterior.residual_variance, len(model.inducing)
     if residual > 0.1 * max(noise, found["squared_error"], 1e-4 * found["sample_variance"]):
         said.append(
             f"More inducing points would help: the {size} leave a variance of {residual:.3g} "

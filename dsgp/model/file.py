@@ -4,16 +4,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-from dsgp import archive, blas
+from dsgp import archive, blas, migrations
 from dsgp.data import Schema
-from dsgp.maths.exact import ExactPosterior
-from dsgp.maths.likelihoods import LIKELIHOODS
-from dsgp.maths.posterior import SparsePosterior
-from dsgp.maths.trend import Trend
 from dsgp.model.fitted import Model, Report
-from dsgp.model.settings import Settings
+from dsgp.preparation import Encoding, Trend
+from dsgp.training.settings import Settings
 
-_KIND, _VERSION = "dsgp model", 1
+_KIND, _VERSION = "dsgp model", 2
 
 
 def check_target(path: str | os.PathLike[str], overwrite: bool) -> Path:
@@ -41,27 +38,19 @@ def load(path: str | os.PathLike[str]) -> Model:
 
 
 def to_record(model: Model) -> dict[str, Any]:
-    posterior: Any = model.posterior
     return {
         "settings": model.settings.to_record(),
         "schema": model.schema.to_json(),
-        "trend": vars(model.trend),
-        "likelihood": vars(model.likelihood),
-        "posterior": posterior.to_record(),
-        "report": vars(model.report),
+        "trend": model.trend.to_record(),
+        "posterior": model.posterior.to_record(),
+        "report": model.report.to_record(),
     }
 
 
 def _from_record(record: dict[str, Any]) -> Model:
-    settings = Settings.from_record(record["settings"])
-    kind = ExactPosterior if settings.method == "exact" else SparsePosterior
+    record = migrations.model(record)
+    settings, schema = Settings.from_record(record["settings"]), Schema.from_json(record["schema"])
     with blas.one_thread:
-        posterior = kind.from_record(record["posterior"])
-    return Model(
-        settings,
-        Schema.from_json(record["schema"]),
-        Trend(**record["trend"]),
-        LIKELIHOODS[settings.likelihood](**record["likelihood"]),
-        posterior,
-        Report(**record["report"]),
-    )
+        posterior = settings.approximation.load(record["posterior"])
+    trend, report = Trend.from_record(record["trend"]), Report.from_record(record["report"])
+    return Model(settings, schema, Encoding.of(schema), trend, posterior, report)

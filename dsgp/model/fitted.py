@@ -1,19 +1,23 @@
-"""A fitted model: plain, immutable data, which never refers to the rows that it came from."""
+"""A fitted model: plain, immutable data, which never refers to the source that it came from."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
+from dsgp.approximations import Posterior
 from dsgp.data import Schema, Source, as_source
-from dsgp.maths.likelihoods import Likelihood
-from dsgp.maths.one_row import OneRow
-from dsgp.maths.outputs import Outputs, prepared
-from dsgp.maths.posterior import Posterior
-from dsgp.maths.trend import Trend
-from dsgp.model.settings import Settings, check_missing
+from dsgp.likelihoods import Likelihood
+from dsgp.model.outputs import OneRow, Outputs
 from dsgp.passes import Passes
+from dsgp.preparation import Encoding, Preparation, Trend
+from dsgp.training.settings import Settings, check_missing
+
+_REPORT_KEYS = (
+    *("n_rows", "n_dropped", "stop_reason", "n_iter", "history", "seconds"),
+    *("target_mean", "target_variance", "known_variance", "diagnostics"),
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,13 @@ class Report:
     #: Measures on a sample of the training rows, from which the summary's advice is drawn.
     diagnostics: dict[str, Any]
 
+    def to_record(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in _REPORT_KEYS}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        return cls(**{key: record[key] for key in _REPORT_KEYS})
+
     @property
     def converged(self) -> bool:
         return self.stop_reason in ("converged", "fixed")
@@ -42,20 +53,24 @@ class Report:
 class Model:
     settings: Settings
     schema: Schema
+    encoding: Encoding
     trend: Trend
-    likelihood: Likelihood
     #: Of the target less the trend, given the inputs less the trend's origin.
     posterior: Posterior
     report: Report
 
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.posterior.parameters.likelihood
+
     @cached_property
     def outputs(self) -> Outputs:
-        return Outputs(self.posterior, self.trend, self.likelihood)
+        return Outputs(self.posterior, self.trend)
 
     @cached_property
     def one_row(self) -> OneRow | None:
         """None where a row's values must be converted first."""
-        return OneRow(self.posterior, self.trend) if self.schema.all_numbers else None
+        return OneRow.of(self.posterior, self.trend) if self.schema.all_numbers else None
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "one_row"}
@@ -79,5 +94,5 @@ class Model:
     def passes(self, source: Source, client: Any, missing: str) -> Passes:
         """Passes over the rows as the GP sees them."""
         size, drop = len(self.posterior.parameters.inducing), check_missing(missing)
-        prepare = partial(prepared, self.trend, self.likelihood)
+        prepare = Preparation(self.encoding, self.likelihood, self.trend)
         return Passes(source, size, client=client, drop=drop, prepare=prepare)

@@ -7,39 +7,41 @@ import numpy as np
 
 from dsgp.data import Rows, Schema, as_source
 from dsgp.model.fitted import Model
-from dsgp.model.settings import Settings
+from dsgp.preparation import Encoding
+from dsgp.training.settings import Settings
 
 
-def warmed(settings: Settings, previous: Model) -> Settings:
+def warm_started(settings: Settings, previous: Model) -> Settings:
     """The settings with the last fit's parameters as the start."""
     found = previous.posterior.parameters
     before, now = previous.settings.identity(), settings.identity()
 
-    def kept(*names: str) -> bool:  # a start that the user has changed since is the newer word
+    def kept(*names: str) -> bool:
+        """Whether these arguments are as in the last fit. One that was changed is used as given."""
         return all(before[name] == now[name] for name in names)
 
     start: dict[str, Any] = {}
     if kept("kernel"):
         start["kernel"] = found.kernel
-    if kept("noise_variance") and settings.likelihood == "gaussian":
+    if kept("noise_variance") and "noise_variance" in found.likelihood.learned:
         start["noise_variance"] = found.noise_variance
     capped = isinstance(settings.inducing, str) and len(found.inducing) != settings.n_inducing
-    if kept("inducing", "n_inducing") and settings.method != "exact" and not capped:
+    if kept("inducing", "n_inducing") and settings.approximation.has_inducing and not capped:
         start["inducing"] = previous.inducing
     return replace(settings, **start)
 
 
-def given_inducing(given: Any, schema: Schema) -> np.ndarray | str:
+def given_inducing(given: Any, schema: Schema, encoding: Encoding) -> np.ndarray | str:
     """A strategy's name, or inducing inputs given as numbers like `inducing_` or as data like X."""
     if isinstance(given, str):
         return given
-    width = len(schema.input_names)
+    n_inputs = len(encoding.names)
     if hasattr(given, "columns") or np.asarray(given).dtype.kind == "M":
         source = as_source(given, target=False, schema=schema)
-        given = Rows.join(list(source.read(0, source.n_rows))).x
+        given = encoding(Rows.join(list(source.read(0, source.n_rows)))).x
     z = np.array(given, dtype=float, order="C")
-    if z.ndim != 2 or z.shape[1] != width or not len(z) or not np.isfinite(z).all():
+    if z.ndim != 2 or z.shape[1] != n_inputs or not len(z) or not np.isfinite(z).all():
         raise ValueError(
-            f"inducing must be a finite array of shape (M, {width}), but has shape {z.shape}"
+            f"inducing must be a finite array of shape (M, {n_inputs}), but has shape {z.shape}"
         )
     return z

@@ -7,27 +7,28 @@ from typing import Any
 import numpy as np
 
 from dsgp import blas, memory
-from dsgp.data import Rows, ZarrOutput, check_output
+from dsgp.approximations import Effort
+from dsgp.approximations.base import require_rows
+from dsgp.data import ZarrOutput, check_output
 from dsgp.kernels.base import Values
-from dsgp.maths.draws import Draws
-from dsgp.maths.exact import ExactPosterior
-from dsgp.maths.outputs import draw
-from dsgp.maths.posterior import Posterior, SparsePosterior
-from dsgp.maths.sums import Sums, noise_of
-from dsgp.maths.tallies import checksum
 from dsgp.model import file
 from dsgp.model.fitted import Model
-from dsgp.model.settings import digest
-from dsgp.objective import collapsed, variational
-from dsgp.passes import Block, Passes
+from dsgp.model.outputs import draw
+from dsgp.passes import Passes
+from dsgp.passes.reductions import checksum
+from dsgp.rows import Rows
+from dsgp.training.settings import digest
+
+#: The flops that a row's draws take: for its random features, and for each draw or inducing point.
+_FEATURE_FLOPS, _DRAW_FLOPS = 2e5, 5000
 
 COLUMNS = ("mean", "std")
 
 
-def per_row(passes: Passes, job: Callable[[Block], np.ndarray], width: int, products: float) -> Any:
-    """The job's (rows, width) results: NumPy for data in memory, else a lazy Dask array."""
+def per_row(passes: Passes, job: Callable[[Rows], np.ndarray], n_outputs: int, cost: float) -> Any:
+    """The job's (rows, n_outputs) results: NumPy for data in memory, else a lazy Dask array."""
     run = passes.map if passes.source.in_memory else passes.lazy
-    return run(job, width, products=products)
+    return run(job, n_outputs, cost=cost)
 
 
 def columns(passes: Passes, values: Any, names: tuple[str, ...]) -> tuple[Any, ...]:
@@ -46,11 +47,12 @@ def mean_and_std(model: Model, passes: Passes, noisy: bool) -> tuple[Any, ...]:
 def mean_and_covariance(model: Model, passes: Passes, noisy: bool) -> tuple[Any, np.ndarray]:
     n, remedy = passes.n_rows, "use return_std, or sample, or at most {} rows at a time"
     memory.check_square(f"the covariance of {n:,} rows", n, 3, remedy)
-    rows, numbers = gathered(passes)
+    rows = passes.gather()
+    numbers = rows.number
     with blas.one_thread:
         covariance = model.posterior.covariance(rows.x) if len(numbers) else np.empty((0, 0))
     if noisy:
-        blas.shifted(covariance, noise_of(model.posterior.parameters, rows))
+        blas.add_to_diagonal(covariance, model.posterior.parameters.likelihood.noise(rows)[0])
     if len(numbers) < n:
         kept, covariance = covariance, np.full((n, n), np.nan)
         covariance[np.ix_(numbers, numbers)] = kept
@@ -59,7 +61,7 @@ def mean_and_covariance(model: Model, passes: Passes, noisy: bool) -> tuple[Any,
 
 def stream(model: Model, passes: Passes, noisy: bool) -> Iterator[np.ndarray]:
     """The mean and std of consecutive rows."""
-    return passes.stream(_predictor(model, noisy), 2, products=2)
+    return passes.stream(_predictor(model, noisy), 2, cost=2)
 
 
 def write(
@@ -73,12 +75,12 @@ def write(
     """Write the mean and std to a zarr group. `show` is told the share that is done."""
     source = passes.source
     check_output(store, overwrite, source.locations)  # before a pass is spent on the checksum
-    rows = passes.reduce(checksum, products=0) % 2**64  # which also finds a bad row early
+    rows = passes.reduce(checksum, cost=0) % 2**64  # which also finds a bad row early
     identity = [file.to_record(model) | {"report": None}, noisy, rows]
     output = ZarrOutput(store, source, COLUMNS, token=digest(identity), overwrite=overwrite)
     left = sum(stop - start for start, stop in output.pending)
     job = _predictor(model, noisy)
-    for count in passes.write(job, 2, output.pending, output.write, products=2):
+    for count in passes.write(job, 2, output.pending, output.write, cost=2):
         left -= count
         show(1 - left / max(source.n_rows, 1))
     output.finish()
@@ -89,31 +91,33 @@ def left_out(model: Model, passes: Passes, noisy: bool) -> tuple[Any, ...]:
 
 
 def residual_variance(model: Model, passes: Passes) -> Any:
-    return columns(passes, per_row(passes, model.outputs.residual, 1, 1), ("residual_variance",))[0]
+    return columns(
+        passes, per_row(passes, model.outputs.residual_variance, 1, 1), ("residual_variance",)
+    )[0]
 
 
 def slopes(model: Model, passes: Passes, with_std: bool) -> Any:
-    width, shaped = len(model.schema.input_names), passes.source.shaped
+    n_inputs, shaped = len(model.encoding.names), passes.source.shaped
     job = partial(model.outputs.slopes, with_std)
     if not with_std:
-        return shaped(per_row(passes, job, width, 1), "gradient")
+        return shaped(per_row(passes, job, n_inputs, 1), "gradient")
     with blas.one_thread:  # refuse a kernel with no derivative now, not when a lazy result is used
-        model.posterior.slope_variance(model.posterior.parameters.inducing[:1], np.ones(width))
-    both = per_row(passes, job, 2 * width, 3 * width)
-    return shaped(both[:, :width], "gradient"), shaped(both[:, width:], "gradient_std")
+        model.posterior.slope_variance(model.posterior.parameters.inducing[:1], np.ones(n_inputs))
+    both = per_row(passes, job, 2 * n_inputs, 3 * n_inputs)
+    return shaped(both[:, :n_inputs], "gradient"), shaped(both[:, n_inputs:], "gradient_std")
 
 
 def sample(model: Model, passes: Passes, count: int, seed: int) -> Any:
     with blas.one_thread:
-        draws = Draws(model.posterior, count, seed)
-    cost = 2 + (2e5 + 5000 * (count + passes.width)) / passes.width**2
+        draws = model.posterior.draws(count, seed)
+    cost = 2 + (_FEATURE_FLOPS + _DRAW_FLOPS * (count + passes.n_inducing)) / passes.n_inducing**2
     found = per_row(passes, partial(draw, draws, model.trend), count, cost)
     return passes.source.shaped(found, "sample")
 
 
 def evaluate(model: Model, passes: Passes) -> dict[str, Any]:
-    sums = passes.reduce(model.outputs.score, products=2)
-    _require_rows(len(sums), passes)
+    sums = passes.reduce(model.outputs.score, cost=2)
+    require_rows(len(sums), passes)
     targets, report = sums.pop("targets"), model.report
     means = {name: total / targets.n for name, total in sums.items()}
     found = model.likelihood.metrics(means, targets, (report.target_mean, report.target_variance))
@@ -122,47 +126,14 @@ def evaluate(model: Model, passes: Passes) -> dict[str, Any]:
 
 
 def objective(model: Model, passes: Passes, gradient: bool) -> float | tuple[float, Values]:
-    fitted, parameters = model.posterior, model.posterior.parameters
-
-    def reduce(job: Callable[[Any], Sums], *, products: float) -> Sums:
-        sums = passes.reduce(job, products=products)
-        _require_rows(sums.get("n", 1), passes)
-        return sums
-
-    found: Posterior
-    if not isinstance(fitted, SparsePosterior):
-        memory.check_exact(passes.n_rows)
-        with blas.one_thread:
-            rows = gathered(passes)[0]
-            _require_rows(len(rows.x), passes)
-            found = ExactPosterior(parameters, *rows)
-            gradients = found.gradients() if gradient else {}
-    elif model.likelihood.name != "gaussian":
-        found, _, gradients = variational.maximise(
-            reduce, model.likelihood, parameters, fitted, gradient=gradient
-        )
-        gradients.pop("noise_variance", None)
-    elif gradient:
-        found, gradients = collapsed.differentiate(reduce, fitted.method, parameters, passes.n_rows)
-    else:
-        found = collapsed.condition(reduce, fitted.method, parameters)
-    if not gradient:
-        return found.objective
-    return found.objective, {k: gradients[k] for k in parameters.values() if k in gradients}
+    approximation, parameters = model.settings.approximation, model.posterior.parameters
+    effort = Effort(previous=model.posterior)
+    with blas.one_thread:
+        if not gradient:
+            return approximation.condition(passes, parameters, effort).objective
+        value, gradients, _ = approximation.differentiate(passes, parameters, effort)
+    return value, {name: gradients[name] for name in parameters.values() if name in gradients}
 
 
-def _require_rows(found: int, passes: Passes) -> None:
-    if not found:
-        raise ValueError(f"there is no usable row, of {passes.n_rows}")
-
-
-def _predictor(model: Model, noisy: bool) -> Callable[[Block], np.ndarray]:
+def _predictor(model: Model, noisy: bool) -> Callable[[Rows], np.ndarray]:
     return partial(model.outputs.predict, noisy)
-
-
-def gathered(passes: Passes) -> tuple[Rows, np.ndarray]:
-    """All usable rows, and their numbers."""
-    blocks = passes.reduce(list, products=0)
-    if not blocks:
-        return Rows(np.empty((0, 0))), np.empty(0, int)
-    return Rows.join([block.rows for block in blocks]), np.concatenate([b.row for b in blocks])

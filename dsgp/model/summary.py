@@ -25,7 +25,7 @@ def facts(model: Model) -> dict[str, Any]:
         "n_inducing": len(parameters.inducing),
         "n_rows": report.n_rows,
         "n_dropped": report.n_dropped,
-        "inputs": model.schema.input_names,
+        "inputs": model.encoding.names,
         "target": model.schema.target,
         "trend": model.settings.trend,
         "kernel": repr(parameters.kernel),
@@ -66,11 +66,10 @@ def summary(model: Model) -> Summary:
 def _overview(model: Model) -> list[Row]:
     report, parameters = model.report, model.posterior.parameters
     method, objective = model.settings.method, model.posterior.objective
-    size = "" if method == "exact" else f", {len(parameters.inducing):,} inducing points"
+    has_inducing = model.settings.approximation.has_inducing
+    size = f", {len(parameters.inducing):,} inducing points" if has_inducing else ""
     known = ", plus each row's known noise" if report.known_variance else ""
-    noise = ("noise sd", f"{parameters.noise_variance**0.5:.4g}{known}")
-    if model.likelihood.name != "gaussian":
-        noise = ("likelihood", model.likelihood.name)
+    heading, noise = model.likelihood.describe()
     return [
         ("method", f"{method}{size}, {model.settings.trend} trend"),
         (
@@ -79,7 +78,7 @@ def _overview(model: Model) -> list[Row]:
             + (f", with the target {model.schema.target}" if model.schema.target else ""),
         ),
         ("kernel", repr(parameters.kernel)),
-        noise,
+        (heading, noise + known),
         ("objective", f"{objective:,.3f} ({objective / report.n_rows:.4f} a row)"),
         ("stopped", f"after {report.seconds:.1f} s, because {STOP_REASONS[report.stop_reason]}"),
     ]
@@ -87,7 +86,7 @@ def _overview(model: Model) -> list[Row]:
 
 def _inputs(model: Model) -> list[Row]:
     """The strongest first."""
-    shares, columns = relevance(model), model.schema.input_columns
+    shares, columns = relevance(model), model.encoding.input_columns
     sensitivity = model.posterior.parameters.kernel.sensitivity(len(columns))
     rows: list[Row] = []
     for (name, share), column, inverse in zip(shares.items(), columns, sensitivity, strict=True):

@@ -10,9 +10,11 @@ import numpy as np
 from dsgp import disk
 from dsgp.data.source import Range, Source
 from dsgp.passes import cluster, layout
-from dsgp.passes.tasks import Block, Work, combine, map_rows, sum_leaves
+from dsgp.passes.tasks import Work, combine, map_rows, sum_leaves
+from dsgp.rows import Prepare, Rows
+from dsgp.sums import added
 
-#: How many results one task adds up. Above this width they are large, and are added in pairs.
+#: How many results one task adds up. Above this M they are large, and are added in pairs.
 _FAN_IN, _WIDE = 8, 512
 #: The seconds of work that make a task worth scheduling.
 _THREAD_TASK, _CLUSTER_TASK = 0.008, 0.3
@@ -20,116 +22,123 @@ _THREAD_TASK, _CLUSTER_TASK = 0.008, 0.3
 _WORTH_SENDING = 0.2
 #: A task of a map holds its outputs in memory: at most this many values.
 _MAP_VALUES = 2**21
+#: A core's speed, and the flops that take as long as a kernel entry and as reading a value.
+_FLOPS_A_SECOND, _KERNEL_FLOPS, _READING_FLOPS = 6e10, 150, 1000
 
 
 class Passes:
-    """Passes over one source, for jobs that turn each row into `width` numbers.
+    """Passes over one source, cut into blocks that suit a model of M = `n_inducing` points.
 
-    A job is a picklable function of blocks. Its cost is given as `products`: how many times
-    width^2 flops it spends on a row. That only sizes the tasks, and never changes the result.
+    A job is a picklable function of blocks. Its `cost` is the flops that it spends on a row, in
+    units of M^2. That only sizes the tasks, and never changes the result.
     """
 
     def __init__(
         self,
         source: Source,
-        width: int,
+        n_inducing: int,
         *,
         client: Any = None,
         drop: bool = False,
-        prepare: Callable[[Block], Block] | None = None,
+        prepare: Prepare | None = None,
         n_rows: int | None = None,
     ) -> None:
-        self.source, self.width = source, width
+        self.source, self.n_inducing = source, n_inducing
         self.n_rows = source.n_rows if n_rows is None else n_rows
         self._client = client
-        self._work = partial(Work, width=width, drop=drop, prepare=prepare)
+        self._work = partial(Work, n_inducing=n_inducing, drop=drop, prepare=prepare)
         self._parts: dict[bool, tuple[list[Range], dict[Any, Any], list[Any]]] = {}
 
-    def reduce(self, job: Callable[[Iterator[Block]], Any], *, products: float) -> Any:
+    def reduce(self, job: Callable[[Iterator[Rows]], Any], *, cost: float) -> Any:
         """The sum of `job` over all rows. It returns a value that has +, or a dict of them."""
-        work, leaves = self._work(job), layout.leaves(self.n_rows, self.width)
-        runner = self._runner(products)
+        work, leaves = self._work(job), layout.leaves(self.n_rows, self.n_inducing)
+        runner = self._runner(cost)
         # Rows that are sent to a cluster are cut once, for passes of any cost.
-        count = self._task_count(runner, 3 if self._sends_rows(runner) else products)
+        count = self._task_count(runner, 3 if self._sends_rows(runner) else cost)
         groups = layout.even_cuts(len(leaves), min(count, len(leaves)))
         ranges = [(leaves[first][0], leaves[last - 1][1]) for first, last in groups]
         arguments = [(first, leaves[first:last]) for first, last in groups]
         subtrees = combine(*self._run(runner, sum_leaves, work, ranges, arguments, combine))
-        return reduce(layout.added, (subtree.total for subtree in subtrees))
+        return reduce(added, (subtree.total for subtree in subtrees))
 
-    def map(
-        self, job: Callable[[Block], np.ndarray], n_outputs: int, *, products: float
-    ) -> np.ndarray:
+    def gather(self) -> Rows:
+        """All usable rows, in memory."""
+        blocks = self.reduce(list, cost=0)
+        return Rows.join(blocks) if blocks else Rows(np.empty((0, 0)), number=np.empty(0, int))
+
+    def map(self, job: Callable[[Rows], np.ndarray], n_outputs: int, *, cost: float) -> np.ndarray:
         """`job`'s (rows, n_outputs) results for every row, in memory."""
         result, done = np.empty((self.n_rows, n_outputs)), 0
-        for batch in self.stream(job, n_outputs, products=products):
+        for batch in self.stream(job, n_outputs, cost=cost):
             result[done : done + len(batch)] = batch
             done += len(batch)
         return result
 
     def stream(
-        self, job: Callable[[Block], np.ndarray], n_outputs: int, *, products: float
+        self, job: Callable[[Rows], np.ndarray], n_outputs: int, *, cost: float
     ) -> Iterator[np.ndarray]:
-        """The same in order, with a few tasks' results in memory at a time."""
-        runner, work = self._runner(products), self._work(job)
-        for ranges in _waves(self._map_ranges(runner, n_outputs, products), runner):
+        """`job`'s results for consecutive rows, with a few tasks' worth in memory at a time."""
+        runner, work = self._runner(cost), self._work(job)
+        for ranges in _waves(self._map_ranges(runner, n_outputs, cost), runner):
             yield from self._run(runner, map_rows, work, ranges, [(*r, n_outputs) for r in ranges])
 
     def write(
         self,
-        job: Callable[[Block], np.ndarray],
+        job: Callable[[Rows], np.ndarray],
         n_outputs: int,
         ranges: Sequence[Range],
         writer: Callable[[int, int, np.ndarray], None],
         *,
-        products: float,
+        cost: float,
     ) -> Iterator[int]:
         """Have each range's task pass its results to `writer`. Yields counts of finished rows."""
-        runner, work = self._runner(products), self._work(job)
+        runner, work = self._runner(cost), self._work(job)
         for wave in _waves(ranges, runner):
             self._run(runner, _write_rows, work, wave, [(*r, n_outputs, writer) for r in wave])
             yield sum(stop - start for start, stop in wave)
 
-    def lazy(self, job: Callable[[Block], np.ndarray], n_outputs: int, *, products: float) -> Any:
-        """The same as a Dask array."""
+    def lazy(self, job: Callable[[Rows], np.ndarray], n_outputs: int, *, cost: float) -> Any:
+        """`job`'s (rows, n_outputs) results for every row, as a Dask array."""
         import dask.array
 
-        ranges = self._map_ranges(self._runner(products), n_outputs, products)
+        ranges = self._map_ranges(self._runner(cost), n_outputs, cost)
         graph, parts = self.source.parts(ranges)
         arguments = [(*r, n_outputs) for r in ranges]
         graph, keys = _graph(graph, map_rows, self._work(job), parts, arguments)
         chunks = tuple(stop - start for start, stop in ranges), (n_outputs,)
         return dask.array.Array(graph, keys[0][0], chunks, meta=np.empty((0, 0)))
 
-    def threads(self, products: float) -> int:
+    def threads(self, cost: float) -> int:
         """How many threads a `reduce` would keep busy."""
-        runner, leaves = self._runner(products), layout.leaves(self.n_rows, self.width)
-        return min(self._task_count(runner, products), len(leaves), runner.threads)
+        runner, leaves = self._runner(cost), layout.leaves(self.n_rows, self.n_inducing)
+        return min(self._task_count(runner, cost), len(leaves), runner.threads)
 
-    def _seconds(self, products: float) -> float:
+    def _seconds(self, cost: float) -> float:
         """A rough time on one core."""
-        columns = len(self.source.schema.input_names)
-        reading = 0 if self.source.in_memory else 1000 * columns
-        per_row = products * self.width**2 + self.width * (150 + 6 * columns) + reading
-        return self.n_rows * per_row / 6e10
+        columns = len(self.source.schema.columns)
+        reading = 0 if self.source.in_memory else _READING_FLOPS * columns
+        per_row = (
+            cost * self.n_inducing**2 + self.n_inducing * (_KERNEL_FLOPS + 6 * columns) + reading
+        )
+        return self.n_rows * per_row / _FLOPS_A_SECOND
 
-    def _runner(self, products: float) -> cluster.Runner:
-        if self.source.in_memory and (not products or self._seconds(products) < _WORTH_SENDING):
+    def _runner(self, cost: float) -> cluster.Runner:
+        if self.source.in_memory and (not cost or self._seconds(cost) < _WORTH_SENDING):
             return cluster.Threads()
         return cluster.runner_for(self._client)
 
     def _sends_rows(self, runner: cluster.Runner) -> bool:
         return runner.remote and self.source.in_memory
 
-    def _task_count(self, runner: cluster.Runner, products: float) -> int:
-        seconds = self._seconds(products)
+    def _task_count(self, runner: cluster.Runner, cost: float) -> int:
+        seconds = self._seconds(cost)
         if seconds < _THREAD_TASK / 10:
             return 1
         shortest = _CLUSTER_TASK if runner.remote else _THREAD_TASK
         return layout.task_count(seconds, runner.threads, shortest)
 
-    def _map_ranges(self, runner: cluster.Runner, n_outputs: int, products: float) -> list[Range]:
-        count = max(self._task_count(runner, products), self.n_rows * n_outputs // _MAP_VALUES)
+    def _map_ranges(self, runner: cluster.Runner, n_outputs: int, cost: float) -> list[Range]:
+        count = max(self._task_count(runner, cost), self.n_rows * n_outputs // _MAP_VALUES)
         return layout.even_cuts(self.n_rows, min(count, self.n_rows // 64 + 1))
 
     def _run(
@@ -150,7 +159,7 @@ class Passes:
         if len(parts) == 1 and not graph and not runner.remote:
             return [task(work, parts[0], *arguments[0])]
         graph, keys = _graph(graph, task, work, parts, arguments)
-        fan_in = _FAN_IN if self.width <= _WIDE else 2
+        fan_in = _FAN_IN if self.n_inducing <= _WIDE else 2
         results = _tree(graph, combiner, keys, fan_in) if combiner else keys
         return runner.compute(graph, results, keys)
 

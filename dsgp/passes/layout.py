@@ -11,35 +11,41 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from dsgp.data.source import Range
+from dsgp.sums import added
 
 _MOST_LEAVES = 2**15
+#: A leaf's arithmetic outweighs the Python around it from about this much work.
+_LEAF_FLOPS = 2**24
+#: A block has about this many kernel entries, within these counts of rows.
+_BLOCK_ENTRIES, _SHORTEST_BLOCK, _LONGEST_BLOCK = 2**18, 1024, 8192
 #: A longer task would make an interrupt or a lost worker costly.
 _LONG_TASK_SECONDS = 3.0
 _MOST_TASKS = 4096
 
 
-def block_rows(width: int) -> int:
+def block_rows(n_inducing: int) -> int:
     """About how many rows a block has: few for the cache, but many for BLAS and the GIL."""
-    return min(max(2**18 // width, 1024), 8192)
+    return min(max(_BLOCK_ENTRIES // n_inducing, _SHORTEST_BLOCK), _LONGEST_BLOCK)
 
 
 def even_cuts(n: int, pieces: int) -> list[Range]:
     return list(pairwise(n * i // pieces for i in range(pieces + 1)))
 
 
-def leaves(n_rows: int, width: int) -> list[Range]:
+def leaves(n_rows: int, n_inducing: int) -> list[Range]:
     """Enough leaves to share among many cores, each long enough to repay its overheads."""
-    busy = 2**24 / (width * (width + 80))  # rows whose arithmetic outweighs the Python around it
-    short, medium = max(min(1.5 * width, 1024), busy), 4 * max(1.5 * width, busy)
+    # The count is the most of: 8 short leaves, 32 medium ones, and as many long ones as fit.
+    busy = _LEAF_FLOPS / (n_inducing * (n_inducing + 80))
+    short, medium = max(min(1.5 * n_inducing, 1024), busy), 4 * max(1.5 * n_inducing, busy)
     count = max(
-        min(n_rows / short, 8), min(n_rows / medium, 32), n_rows / max(16 * width, 2**13), 1
+        min(n_rows / short, 8), min(n_rows / medium, 32), n_rows / max(16 * n_inducing, 2**13), 1
     )
     return even_cuts(n_rows, min(2 ** int(math.log2(count)), _MOST_LEAVES))
 
 
-def block_sizes(n_rows: int, width: int) -> list[int]:
+def block_sizes(n_rows: int, n_inducing: int) -> list[int]:
     """Nearly equal blocks. A stride that is a multiple of 512 bytes would thrash the cache."""
-    count = round(n_rows / block_rows(width))
+    count = round(n_rows / block_rows(n_inducing))
     if count <= 1:
         return [n_rows] if n_rows else []
     size = math.ceil(n_rows / count / 16) * 16
@@ -73,10 +79,3 @@ def merged(subtrees: Iterable[Subtree]) -> list[Subtree]:
             right = Subtree(left.first, 2 * left.size, added(left.total, right.total))
         stack.append(right)
     return stack
-
-
-def added(left: Any, right: Any) -> Any:
-    """The sum of two values, or of two dictionaries key by key. Neither is changed."""
-    if isinstance(left, dict):
-        return left | {k: added(left[k], v) if k in left else v for k, v in right.items()}
-    return left + right

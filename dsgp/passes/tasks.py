@@ -3,27 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from dsgp import blas
 from dsgp._version import __version__
-from dsgp.data.source import Part, Range, Rows, Source
+from dsgp.data.source import Part, Range, Source
 from dsgp.passes.layout import Subtree, block_sizes, merged
-
-
-class Block(NamedTuple):
-    """Rows that can all be used, with their numbers in the source."""
-
-    x: np.ndarray
-    y: Any
-    variance: np.ndarray | None
-    row: np.ndarray
-
-    @property
-    def rows(self) -> Rows:
-        return Rows(self.x, self.y, self.variance)
+from dsgp.rows import Prepare, Rows
 
 
 @dataclass(frozen=True)
@@ -31,12 +19,12 @@ class Work:
     """A job, and how to feed it. One copy is shared by all the tasks of a pass."""
 
     job: Callable[[Any], Any]
-    width: int
+    n_inducing: int
     drop: bool
-    prepare: Callable[[Block], Block] | None = None
+    prepare: Prepare | None = None
     version: str = __version__
 
-    def blocks(self, part: Part, start: int, sizes: Sequence[int]) -> Iterator[Block]:
+    def blocks(self, part: Part, start: int, sizes: Sequence[int]) -> Iterator[Rows]:
         if self.version != __version__:
             raise RuntimeError(
                 f"a worker has dsgp {__version__} and the driver has {self.version}: "
@@ -50,11 +38,11 @@ class Work:
 
 def sum_leaves(work: Work, part: Part, first: int, leaves: Sequence[Range]) -> list[Subtree]:
     """Run the job on each leaf's blocks, and add the results as far as the tree allows."""
-    sizes = [block_sizes(stop - start, work.width) for start, stop in leaves]
+    sizes = [block_sizes(stop - start, work.n_inducing) for start, stop in leaves]
     blocks = work.blocks(part, leaves[0][0], list(chain.from_iterable(sizes)))
 
     def leaf(number: int) -> Subtree:
-        filled = (block for block in islice(blocks, len(sizes[number])) if len(block.x))
+        filled = (block for block in islice(blocks, len(sizes[number])) if len(block))
         return Subtree(first + number, 1, work.job(filled))
 
     with blas.one_thread, np.errstate(all="ignore"):  # the driver deals with what is not finite
@@ -70,9 +58,9 @@ def map_rows(work: Work, part: Part, start: int, stop: int, n_outputs: int) -> n
     """The job's outputs for each row, and NaN for a row that is dropped."""
     result = np.full((stop - start, n_outputs), np.nan)
     with blas.one_thread, np.errstate(over="ignore"):  # a row may lie very far away
-        for block in work.blocks(part, start, block_sizes(stop - start, work.width)):
-            if len(block.x):
-                result[block.row - start] = work.job(block)
+        for block in work.blocks(part, start, block_sizes(stop - start, work.n_inducing)):
+            if len(block):
+                result[block.number - start] = work.job(block)
     return result
 
 
@@ -92,34 +80,32 @@ def _recut(batches: Iterable[Rows], sizes: Sequence[int]) -> Iterator[Rows]:
         yield Rows.join(pieces)
 
 
-def _checked(rows: Rows, start: int, source: Source, drop: bool) -> Block:
-    x, y, variance = rows
-    numbers = np.arange(start, start + len(x))
-    if variance is not None and (variance < 0).any():
-        i = int(np.argmax(variance < 0))
-        raise ValueError(
-            f"{source.locate('variance', start + i)}: a variance cannot be negative, "
-            f"but this is {variance[i]}"
-        )
-    if all(values is None or np.isfinite(values).all() for values in rows):
-        return Block(x, y, variance, numbers)
+def _checked(rows: Rows, start: int, source: Source, drop: bool) -> Rows:
+    """The usable rows, with their numbers. A row that is not usable is dropped or refused."""
+    fields = rows.values()
+    for name in fields.keys() - {"x", "y"}:
+        if (fields[name] < 0).any():
+            i = int(np.argmax(fields[name] < 0))
+            raise ValueError(
+                f"{source.locate(name, start + i)}: a {name} cannot be negative, "
+                f"but this is {fields[name][i]}"
+            )
+    rows = rows.replace(number=np.arange(start, start + len(rows)))
+    if all(np.isfinite(values).all() for values in fields.values()):
+        return rows
 
-    fine = np.isfinite(np.column_stack([values for values in rows if values is not None]))
+    tables = {name: values.reshape(len(rows), -1) for name, values in fields.items()}
+    usable = np.all([np.isfinite(table).all(axis=1) for table in tables.values()], axis=0)
     if drop:
-        kept = fine.all(axis=1)
-        return Block(*rows.take(kept), numbers[kept])
-    i, column = (int(k) for k in np.argwhere(~fine)[0])
-    if column < x.shape[1]:
-        place, value = source.locate("x", start + i, column), x[i, column]
-        is_text = source.schema.input_columns[column].kind == "text"
-    elif y is not None and not np.isfinite(y[i]):
-        place, value, is_text = source.locate("y", start + i), y[i], bool(source.schema.labels)
-    else:
-        assert variance is not None
-        place, value, is_text = source.locate("variance", start + i), variance[i], False
-    what = "is infinity" if np.isinf(value) else "is missing (NaN)"
-    what = "is blank, or a level that training did not see" if is_text else what
+        return rows.take(usable)
+    i = int(np.argmin(usable))
+    name = next(name for name, table in tables.items() if not np.isfinite(table[i]).all())
+    column = int(np.argmin(np.isfinite(tables[name][i])))
+    what = "is infinity" if np.isinf(tables[name][i, column]) else "is missing (NaN)"
+    schema = source.schema
+    if schema.columns[column].kind == "text" if name == "x" else name == "y" and schema.labels:
+        what = "is blank, or a level that training did not see"
     raise ValueError(
-        f'{place}: the value {what}. Mend the data, or pass missing="drop" (--missing drop) '
-        "to leave such rows out"
+        f"{source.locate(name, start + i, column)}: the value {what}. Mend the data, or pass "
+        'missing="drop" (--missing drop) to leave such rows out'
     )

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dsgp.data import MemorySource, Rows
-from dsgp.maths.likelihoods import Z95, Bernoulli
+from dsgp import blas
+from dsgp.likelihoods import Predictive
 from dsgp.model.fitted import Model
-from dsgp.model.settings import at_least
 from dsgp.passes import Passes
 from dsgp.plot.canvas import PLAIN, axes, label, legend_below, placed
 from dsgp.plot.slices import Slice, encoded, named
-from dsgp.training.survey import survey
+from dsgp.rows import Rows
+from dsgp.training.scan import scan
+from dsgp.training.settings import at_least
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -90,18 +91,18 @@ def _thinned(model: Model, passes: Passes, size: int) -> tuple[Rows, int, np.nda
     """A sample in the user's units, the count of usable rows, and the inputs' least and most."""
     if not passes.n_rows:
         raise ValueError("there are no rows to plot")
-    found, trend = survey(passes.reduce, passes.n_rows, 2 * size + 32, seed=0), model.trend
-    x, y, _ = found.sample.take(slice(size))
+    found, trend = scan(passes, 2 * size + 32, seed=0), model.trend
+    rows = found.sample.take(slice(size))
     corners = np.array([found.moments.low[:-1], found.moments.high[:-1]]) + trend.origin
-    return Rows(x + trend.origin, y + trend.at(x)), found.moments.n, corners
+    return Rows(rows.x + trend.origin, model.outputs.targets(rows)), found.moments.n, corners
 
 
 def _moved(model: Model, view: Slice, rows: Rows) -> Rows:
     """Rows that lie as far from the slice's mean as they did from their own."""
-    if not view.held or model.likelihood.name != "gaussian":
+    if not view.held or model.likelihood.target != "number":
         return rows
     there = view.rows(rows.x[:, view.inputs])
-    return Rows(rows.x, rows.y + _latent(model, there)[0] - _latent(model, rows.x)[0])
+    return Rows(rows.x, rows.y + _predictive(model, there).mean - _predictive(model, rows.x).mean)
 
 
 def _ticks(
@@ -123,19 +124,19 @@ def _ticks(
     return ticks
 
 
-def _latent(model: Model, x: np.ndarray) -> np.ndarray:
-    """The latent function's mean and variance, as (2, n)."""
-    passes = model.passes(MemorySource(Rows(x), model.schema), None, "error")
-    return passes.map(model.outputs.latent, 2, products=2).T
+def _predictive(model: Model, x: np.ndarray, noisy: bool = False) -> Predictive:
+    """At encoded inputs. A noisy row has the average known variance of the training rows."""
+    known = np.full(len(x), model.report.diagnostics["known_variance"])
+    with blas.one_thread:
+        return model.outputs.predictive(model.trend.remove(Rows(x, variance=known)), noisy)
 
 
-def _shown(model: Model, latent: np.ndarray, show: str) -> tuple[np.ndarray, str]:
+def _shown(model: Model, x: np.ndarray, show: str) -> tuple[np.ndarray, str]:
     """The mean or std on the target's scale, and its name."""
-    mean, variance = model.likelihood.predictive(latent[0], latent[1], 0.0, False)
-    name = model.schema.target or "y"
-    if isinstance(model.likelihood, Bernoulli):
-        name = f"P({name} = {model.likelihood.labels[1]})"
-    return (mean, name) if show == "mean" else (np.sqrt(variance), f"std of {name}, without noise")
+    found, name = _predictive(model, x), model.likelihood.mean_name(model.schema.target or "y")
+    if show == "mean":
+        return found.mean, name
+    return np.sqrt(found.variance), f"std of {name}, without noise"
 
 
 def _curve(
@@ -148,17 +149,17 @@ def _curve(
     total: int,
 ) -> None:
     (column,), (index,) = view.free, view.inputs
-    x, latent = placed(column, ticks[0]), _latent(model, view.rows(ticks[0][:, None]))
-    values, name = _shown(model, latent, show)
+    x, inputs = placed(column, ticks[0]), view.rows(ticks[0][:, None])
+    values, name = _shown(model, inputs, show)
     (line,) = ax.plot(x, values, label=show, zorder=3)
     if show == "mean":
-        for (words, band), alpha in zip(_bands(model, *latent).items(), (0.35, 0.15), strict=False):
+        for (words, band), alpha in zip(_bands(model, inputs).items(), (0.35, 0.15), strict=False):
             ax.fill_between(x, *band, color=line.get_color(), alpha=alpha, lw=0, label=words)
         if rows is not None:
             size, words = np.clip(3000 / len(rows.x), 4, 16), _row_words(model, view, rows, total)
             across = placed(column, rows.x[:, index])
             ax.scatter(across, np.asarray(rows.y), size, "0.25", alpha=0.5, lw=0, label=words)
-    if model.settings.method != "exact":
+    if model.settings.approximation.has_inducing:
         z = placed(column, model.inducing[:, index])
         foot: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "scaley": False}
         ax.plot(z, np.full(len(z), 0.025), "^", c="C3", ms=5, label="inducing points", **foot)
@@ -166,17 +167,14 @@ def _curve(
     ax.set_ylabel(name, **PLAIN)
 
 
-def _bands(model: Model, mean: np.ndarray, variance: np.ndarray) -> dict[str, np.ndarray]:
+def _bands(model: Model, x: np.ndarray) -> dict[str, np.ndarray]:
     """(2, n) ends of 95% intervals, by their names."""
-    sides = np.array([[-Z95], [Z95]])
-    # With no variance left, the predictive mean is the link function, which keeps quantiles.
-    ends = model.likelihood.predictive(mean + sides * np.sqrt(variance), 0.0, 0.0, False)[0]
-    bands = {"95% for the function": ends}
-    if model.likelihood.name == "gaussian":
+    ends = np.array([[0.025], [0.975]])
+    bands = {"95% for the function": _predictive(model, x).quantile(ends)}
+    if model.likelihood.target == "number":
         known = model.report.diagnostics["known_variance"]
-        noise = model.posterior.parameters.noise_variance + known
         words = "95% for a row of average noise" if known else "95% for a new row"
-        bands[words] = mean + sides * np.sqrt(variance + noise)
+        bands[words] = _predictive(model, x, noisy=True).quantile(ends)
     return bands
 
 
@@ -193,7 +191,7 @@ def _map(
         return list(map(placed, view.free, columns))
 
     plane = np.column_stack([each.ravel() for each in np.meshgrid(*ticks)])
-    values, name = _shown(model, _latent(model, view.rows(plane)), show)
+    values, name = _shown(model, view.rows(plane), show)
     across, up = positions(ticks)
     colours = "viridis" if show == "mean" else "cividis"
     field = ax.contourf(across, up, values.reshape(len(up), -1), levels=20, cmap=colours)
@@ -205,7 +203,7 @@ def _map(
         words = _row_words(model, view, rows, total)
         a, b = positions(rows.x[:, view.inputs].T)
         ax.scatter(a, b, s=9, label=words, **style)
-    if model.settings.method != "exact":
+    if model.settings.approximation.has_inducing:
         z = positions(model.inducing[:, view.inputs].T)
         ax.plot(*z, "^", c="C3", mec="white", mew=0.5, ms=5, label="inducing points")
     ax.set(xlim=(across[0], across[-1]), ylim=(up[0], up[-1]))
@@ -213,5 +211,5 @@ def _map(
 
 def _row_words(model: Model, view: Slice, rows: Rows, total: int) -> str:
     count = f"{len(rows.x):,} of {total:,}" if len(rows.x) < total else f"{total:,}"
-    moved = view.held and model.likelihood.name == "gaussian"
+    moved = view.held and model.likelihood.target == "number"
     return f"{count} rows" + (", moved onto the slice" if moved else "")

@@ -5,12 +5,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import ndtr, ndtri, pdtr
 
-from dsgp.maths.outputs import Outputs
-from dsgp.maths.tallies import lots
-from dsgp.passes import Block
+from dsgp.model.outputs import Outputs
+from dsgp.passes.reductions import random_keys
 from dsgp.plot.canvas import axes
+from dsgp.rows import Rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,8 +17,6 @@ if TYPE_CHECKING:
     from dsgp.estimators.base import Estimator
 
 _INTERVAL_BINS, _CLASS_BINS = 100, 10
-#: Equally likely values of a standard normal, as a column.
-_QUANTILES = ndtri((np.arange(64)[:, None] + 0.5) / 64)
 
 
 def calibration(
@@ -38,10 +35,10 @@ def calibration(
     class among rows that were given about the same probability.
     """
     model, passes = gp._model, gp._targets(X, y, y_variance, client)
-    classes = model.likelihood.name == "bernoulli"
+    classes = model.likelihood.target == "class"
     ax = axes(ax, (4.8, 4.8))
     tally = _count_classes if classes else _count_covered
-    counts = passes.reduce(partial(tally, model.outputs), products=2)
+    counts = passes.reduce(partial(tally, model.outputs), cost=2)
     if not counts.any():
         raise ValueError(f"there is no usable row to plot, of {passes.n_rows}")
 
@@ -61,7 +58,7 @@ def calibration(
     return ax
 
 
-def _count_classes(outputs: Outputs, blocks: Iterable[Block]) -> np.ndarray:
+def _count_classes(outputs: Outputs, blocks: Iterable[Rows]) -> np.ndarray:
     """For each bin of probability: the rows, their summed probability, and the second class's."""
     counts = np.zeros((3, _CLASS_BINS))
     for block in blocks:
@@ -70,22 +67,11 @@ def _count_classes(outputs: Outputs, blocks: Iterable[Block]) -> np.ndarray:
     return counts
 
 
-def _count_covered(outputs: Outputs, blocks: Iterable[Block]) -> np.ndarray:
+def _count_covered(outputs: Outputs, blocks: Iterable[Rows]) -> np.ndarray:
     """A histogram of the probability of the narrowest central interval that holds each row."""
     counts = np.zeros(_INTERVAL_BINS, int)
     for block in blocks:
-        counts += np.histogram(np.abs(2 * _rank(outputs, block) - 1), _INTERVAL_BINS, (0, 1))[0]
+        predictive = outputs.predictive(block, True)
+        rank = predictive.rank(outputs.targets(block), random_keys(block.number, 0))
+        counts += np.histogram(np.abs(2 * rank - 1), _INTERVAL_BINS, (0, 1))[0]
     return counts
-
-
-def _rank(outputs: Outputs, block: Block) -> np.ndarray:
-    """The predictive distribution function at each target: uniform, if the model is right."""
-    if outputs.likelihood.name == "gaussian":
-        mean, std = outputs.predict(True, block).T
-        return ndtr((block.y + outputs.trend.at(block.x) - mean) / std)
-    mean, variance = outputs.latent(block).T
-    rates = outputs.likelihood.predictive(mean + np.sqrt(variance) * _QUANTILES, 0, 0, False)[0]
-    # That of a count jumps, so a place within the jump is drawn.
-    below = np.where(block.y >= 1, pdtr(block.y - 1, rates).mean(axis=0), 0)
-    jump = pdtr(block.y, rates).mean(axis=0) - below
-    return below + jump * lots(block.row, 0)

@@ -12,13 +12,14 @@ from dsgp.data import Column, Schema
 from dsgp.model.diagnosis import relevance
 from dsgp.model.fitted import Model
 from dsgp.plot.canvas import placed
+from dsgp.preparation import Encoding
 
 
 @dataclass(frozen=True)
 class Slice:
     """One or two columns vary, and the others are held at a point."""
 
-    schema: Schema
+    encoding: Encoding
     free: list[Column]
     point: np.ndarray  # (D,)
 
@@ -30,20 +31,20 @@ class Slice:
         free = _strongest(model, given) if columns is None else _chosen(schema, columns, given)
         point = np.median(typical, axis=0)
         for column in schema.columns:
-            own = inputs_of(schema, column)
+            own = inputs_of(model.encoding, column)
             if column in given:
                 point[own] = encoded(column, given[column])
             elif column.kind == "text":
                 point[own] = np.arange(len(own)) == typical[:, own].mean(axis=0).argmax()
-        return cls(schema, free, point)
+        return cls(model.encoding, free, point)
 
     @property
     def inputs(self) -> list[int]:
-        return [inputs_of(self.schema, column)[0] for column in self.free]
+        return [inputs_of(self.encoding, column)[0] for column in self.free]
 
     @property
     def held(self) -> list[Column]:
-        return [column for column in self.schema.columns if column not in self.free]
+        return [column for column in self.encoding.columns if column not in self.free]
 
     def rows(self, coordinates: np.ndarray) -> np.ndarray:
         """(n, D) inputs, from their (n, 1 or 2) coordinates on the slice."""
@@ -58,7 +59,7 @@ class Slice:
         return f"at {', '.join(words)}"
 
     def _value(self, column: Column) -> str:
-        values = self.point[inputs_of(self.schema, column)]
+        values = self.point[inputs_of(self.encoding, column)]
         if column.kind == "text":
             return f"{column.name} = {column.levels[values.argmax()]}"
         if column.kind == "time":
@@ -77,8 +78,8 @@ def named(schema: Schema, key: Any) -> Column:
     raise ValueError(f"the model has no column {key!r}: choose from {', '.join(names)}")
 
 
-def inputs_of(schema: Schema, column: Column) -> list[int]:
-    return [i for i, owner in enumerate(schema.input_columns) if owner == column]
+def inputs_of(encoding: Encoding, column: Column) -> list[int]:
+    return [i for i, owner in enumerate(encoding.input_columns) if owner == column]
 
 
 def encoded(column: Column, value: Any) -> Any:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dsgp.model import diagnosis
-from dsgp.model.settings import at_least
 from dsgp.plot.canvas import PLAIN, axes
+from dsgp.training.settings import at_least
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,13 +1,12 @@
 """The optimiser's state on disk, replaced after every evaluation."""
 
 import os
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from dsgp import archive
+from dsgp import archive, migrations
 
-_KIND, _VERSION = "dsgp checkpoint", 1
+_KIND, _VERSION = "dsgp checkpoint", 2
 
 
 class Checkpoint:
@@ -30,8 +29,7 @@ class Checkpoint:
         self.state: dict[str, Any] | None = None
         if self._path.exists():
             try:
-                parts = itemgetter("identity", "state")
-                self._stored, self.state = archive.read(self._path, _KIND, _VERSION, parts)
+                self._stored, self.state = archive.read(self._path, _KIND, _VERSION, _parts)
             except ValueError as error:
                 raise ValueError(f"{error}, or delete {self.folder} to start again") from error
 
@@ -50,3 +48,8 @@ class Checkpoint:
 
     def save(self, state: dict[str, Any]) -> None:
         archive.write(self._path, _KIND, _VERSION, {"identity": self._identity, "state": state})
+
+
+def _parts(record: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    record = migrations.checkpoint(record)
+    return record["identity"], record["state"]

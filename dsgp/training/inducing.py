@@ -5,10 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dsgp.blas import Workspace
-from dsgp.data.source import Rows
+from dsgp.blas import Workspace, column_dots
 from dsgp.kernels.base import Kernel
-from dsgp.maths.prior import dots
+from dsgp.rows import Rows
 
 #: Smola and Bartlett's count: the best of 59 is among the best 5%, 95 times in 100.
 _CANDIDATES = 59
@@ -57,7 +56,7 @@ def _spread_out(points: np.ndarray, count: int) -> np.ndarray:
     nearest = np.full(len(points), np.inf)
     for share in np.random.default_rng(0).random(count - 1):  # the rows' order holds the seed
         gaps = columns - columns[:, picked[-1:]]
-        total = np.minimum(nearest, dots(gaps, gaps), out=nearest).cumsum()
+        total = np.minimum(nearest, column_dots(gaps, gaps), out=nearest).cumsum()
         picked.append(int(np.searchsorted(total, share * total[-1])))
     return points[picked]
 
@@ -70,8 +69,8 @@ class _Greedy:
         self.v = np.empty((count, len(rows.x)))
         self.d = kernel.variances(rows.x)[0].copy()
         self.floor = 1e-10 * self.d.mean()
-        self.open = np.zeros(len(rows.x), bool)
-        self.open[distinct(rows.x, len(rows.x))] = True
+        self.available = np.zeros(len(rows.x), bool)
+        self.available[distinct(rows.x, len(rows.x))] = True
         self.picked: list[int] = []
 
     def additions(self, candidates: np.ndarray) -> np.ndarray:
@@ -86,10 +85,10 @@ class _Greedy:
         )
 
     def pick(self, scores: np.ndarray) -> np.ndarray:
-        best = int(np.argmax(np.where(self.open, scores, -np.inf)))
+        best = int(np.argmax(np.where(self.available, scores, -np.inf)))
         row = self.v[len(self.picked)] = self.additions(np.array([best]))[0]
         self.d = np.maximum(self.d - row**2, 0)
-        self.open[best] = False
+        self.available[best] = False
         self.picked.append(best)
         return row
 
@@ -103,7 +102,7 @@ def _variance(rows: Rows, count: int, kernel: Kernel, noise: float) -> np.ndarra
 
 
 class _Fitted(_Greedy):
-    """The same, with the `dtc` posterior kept up to date: u = chol(B)^-1 v, and the residuals r."""
+    """Also keeps the `dtc` posterior up to date: u = chol(B)^-1 v, and the residuals r."""
 
     def __init__(self, rows: Rows, count: int, kernel: Kernel, noise: float) -> None:
         super().__init__(rows, count, kernel)
@@ -140,7 +139,7 @@ def _smola_bartlett(rows: Rows, count: int, kernel: Kernel, noise: float) -> np.
     """Each time, the candidate that most improves the penalised fit (Smola and Bartlett 2001)."""
     fit = _Fitted(rows, count, kernel, noise)
     for known in range(count):
-        candidates = np.roll(np.flatnonzero(fit.open), -known * _CANDIDATES)[:_CANDIDATES]
+        candidates = np.roll(np.flatnonzero(fit.available), -known * _CANDIDATES)[:_CANDIDATES]
         additions = fit.additions(candidates)
         scores = np.full(len(rows.x), -1.0)
         scores[candidates] = (additions @ (fit.w * fit.r)) ** 2 / fit.overlap(additions, known)[1]

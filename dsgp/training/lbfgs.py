@@ -1,6 +1,7 @@
 """L-BFGS, one evaluation at a time."""
 
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import lapack
@@ -8,6 +9,10 @@ from scipy.linalg import lapack
 _MEMORY = 20
 _MOST_TRIALS = 12
 _ARMIJO, _WOLFE = 1e-4, 0.95
+_STORED = (
+    *("x", "groups", "units", "reach", "value", "gradient"),
+    *("direction", "length", "trials", "stuck", "moves", "changes"),
+)
 
 
 @dataclass
@@ -77,6 +82,13 @@ class Lbfgs:
             self._aim(3 * max(self.length, 1) if short and move @ change <= 0 else 1.0)
             return True
         return False
+
+    def to_record(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _STORED}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        return cls(**{name: record[name] for name in _STORED})
 
     def _back_off(self, factor: float) -> None:
         self.length *= factor

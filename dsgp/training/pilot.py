@@ -1,47 +1,50 @@
 """The pilot's objective: exact GPs on small groups of nearby rows, which share their parameters."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from dsgp.data.source import Rows
+from dsgp.approximations import Evaluation, Parameters, Posterior
+from dsgp.approximations.exact import Exact, ExactPosterior
 from dsgp.kernels.base import Values
-from dsgp.maths.exact import ExactPosterior
-from dsgp.maths.posterior import Posterior
-from dsgp.maths.prior import Parameters
-from dsgp.maths.sums import add_into
-from dsgp.training.problem import ExactProblem
+from dsgp.rows import Rows
+from dsgp.sums import added
+from dsgp.training.data import TrainingData
+from dsgp.training.problem import Problem
 from dsgp.training.stages import Stage
 
 _GROUP = 256
 
 
-class GroupedProblem(ExactProblem):
-    """Groups are taken as independent. That loses little, since a row's neighbours tell it most.
+@dataclass(frozen=True)
+class PilotProblem(Problem):
+    """Groups are taken as independent. That loses little, since a row's neighbours tell it most."""
 
-    `scale` gives the inverse lengths by which rows are near.
-    """
+    groups: list[Rows]
 
-    def __init__(self, rows: Rows, scale: np.ndarray) -> None:
-        super().__init__(rows)
-        self.groups = _halved(rows, scale)
+    @classmethod
+    def of(cls, data: TrainingData, n: int, inverse_lengths: np.ndarray) -> "PilotProblem":
+        """On the first n rows of the sample, grouped by their distance in these lengths."""
+        groups = _halved(data.latent_sample.take(slice(n)), inverse_lengths)
+        return cls(Exact(), data, 0.0, 0.0, groups)
 
     def differentiate(
-        self, stage: Stage, parameters: Parameters, dtype: Any, near: Posterior | None
-    ) -> tuple[Posterior, Values]:
-        total, gradients = Posterior(), dict[str, Any]()
-        total.objective = 0.0
+        self, stage: Stage, parameters: Parameters, dtype: Any, previous: Posterior | None
+    ) -> Evaluation:
+        objective = 0.0
+        gradients: Values = {}
         for rows in self.groups:
-            posterior = ExactPosterior(parameters, *rows)
-            total.objective += posterior.objective
-            add_into(gradients, posterior.gradients())
-        return total, gradients
+            posterior = ExactPosterior(parameters, rows)
+            objective += posterior.objective
+            gradients = added(gradients, posterior.gradients())
+        return Evaluation(objective, gradients, None)
 
 
-def _halved(rows: Rows, scale: np.ndarray) -> list[Rows]:
+def _halved(rows: Rows, inverse_lengths: np.ndarray) -> list[Rows]:
     """Cut at the median of the widest input, until no group has more than `_GROUP` rows."""
-    if len(rows.x) <= _GROUP:
+    if len(rows) <= _GROUP:
         return [rows]
-    order = np.argsort(rows.x[:, np.argmax(rows.x.std(axis=0) * scale)], kind="stable")
+    order = np.argsort(rows.x[:, np.argmax(rows.x.std(axis=0) * inverse_lengths)], kind="stable")
     halves = (rows.take(half) for half in np.array_split(order, 2))
-    return [group for half in halves for group in _halved(half, scale)]
+    return [group for half in halves for group in _halved(half, inverse_lengths)]

@@ -3,24 +3,32 @@
 The plan follows from the problem's shape alone, so that a fit can be repeated bit for bit.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+
+from dsgp.approximations import Approximation
+from dsgp.training.settings import Settings
 
 #: The race uses at most this many inducing points.
 RACE_SIZE = 256
 #: By default the last stage reads about this many rows in all, within these counts of evaluations.
 _LAST_ROWS, _FEWEST, _MOST = 30_000_000, 6, 1000
-#: By default minibatches cover the rows this many times, in 300 to 3,000 steps.
-_EPOCHS = 4
+#: By default minibatches cover the rows this many times, within these counts of steps.
+_EPOCHS, _FEWEST_BATCHES, _MOST_BATCHES = 4, 300, 3000
+#: Each sample has this many times the rows of the last.
+_GROWTH = 4
+#: The race and the samples stop at these multiples of the last stage's tolerance.
+_RACE_SLACK, _SAMPLE_SLACK = 30, 5
+#: The iterations of the race's first heat, of each later one, and of a sample.
+_FIRST_HEAT, _HEAT, _SAMPLE_ITERATIONS = 10, 15, 100
 #: Below this much work an evaluation is mostly overhead, and float32 would save nothing.
-_WORTH_NARROWING = 2**26
+_WORTH_FLOAT32 = 2**26
 
 
 @dataclass(frozen=True)
 class Stage:
     name: str
     rows: int
-    size: int  # M
+    n_inducing: int
     iterations: int
     evaluations: int
     #: A run has converged when its objective per row gains less than this an iteration.
@@ -28,11 +36,13 @@ class Stage:
     #: How many runs go on to the next stage.
     keep: int
     #: Whether blocks may be float32.
-    narrow: bool
+    float32: bool
     work: float
     last: bool = False
     #: The rows in a minibatch, where an iteration is one minibatch and not a pass.
     batch: int | None = None
+    #: Whether this is the largest sample, on which switched-off inputs are tried again.
+    largest_sample: bool = False
 
     @property
     def step_rows(self) -> int:
@@ -44,58 +54,71 @@ class Stage:
         return 10 if self.work < 2**32 else 4
 
 
-def plan(
-    n_rows: int,
-    n_sample: int,
-    size: int,
-    work: Callable[[int, int], float],
-    *,
-    width: int,
-    race_rows: int,
-    race_size: int,
-    direct: bool,
-    batch: int | None,
-    max_iter: int | None,
-    tol: float | None,
-) -> list[Stage]:
-    """The stages for `n_rows` rows, of which the driver holds `n_sample`. `direct` skips to all."""
+@dataclass(frozen=True)
+class Planner:
+    approximation: Approximation
+    n_inputs: int
+    settings: Settings
 
-    def stage(name: str, rows: int, size: int, iterations: int, keep: int, slack: float) -> Stage:
-        # A cheap objective of few parameters is climbed to the top. Another is left once a
-        # hundred iterations would add a few thousandths of a nat a row: sooner if there are few
-        # rows to a parameter, since less of that gain then carries over to new rows.
-        cost, useful = work(rows, size), min(max(3e-4 * size * width / rows, 1e-5), 4e-5)
-        default = min(max(1e-12 * cost, 3e-8 * (size * width - 32), 1e-8), useful) * slack
-        last = name == "all rows"
+    def samples(self, n_rows: int, n_sample: int, size: int, race_size: int) -> list[Stage]:
+        """The stages before the last, for `n_rows` rows of which the driver holds `n_sample`."""
+        race_rows = self.approximation.race_rows(race_size)
+        rows = n_rows if n_rows <= min(1.5 * race_rows, n_sample) else min(race_rows, n_sample)
+        stages = [
+            self._stage("race", rows, race_size, _FIRST_HEAT, 3, _RACE_SLACK),
+            self._stage("race", rows, race_size, _HEAT, 2, _RACE_SLACK),
+        ]
+        if _GROWTH * rows > n_rows / 2 or size > race_size:
+            stages.append(self._stage("race", rows, race_size, _HEAT, 1, _RACE_SLACK))
+        rows, race = max(rows, 2 * size), len(stages)
+        while rows < n_sample and _GROWTH * rows <= n_rows / 2:
+            rows = min(_GROWTH * rows, n_sample)
+            if stages[-1].keep > 1:
+                stages.append(self._stage("race", rows, size, _HEAT, 1, _RACE_SLACK))
+            stages.append(self._stage("sample", rows, size, _SAMPLE_ITERATIONS, 1, _SAMPLE_SLACK))
+        return [*stages[:-1], replace(stages[-1], keep=1, largest_sample=len(stages) > race)]
+
+    def last(self, n_rows: int, size: int, batch: int | None) -> Stage:
+        if batch is None or batch >= n_rows:
+            return self._stage("all rows", n_rows, size, _MOST, 1, 1, last=True)
+        max_iter = self.settings.max_iter
+        steps = max_iter or min(max(_EPOCHS * n_rows // batch, _FEWEST_BATCHES), _MOST_BATCHES)
+        limits = (steps, steps + 1) if max_iter else (steps + 1, steps)
+        work = self.approximation.work(batch, size)
+        return Stage("minibatches", n_rows, size, *limits, 0, 1, False, work, True, batch)
+
+    def _stage(
+        self,
+        name: str,
+        rows: int,
+        size: int,
+        iterations: int,
+        keep: int,
+        slack: float,
+        last: bool = False,
+    ) -> Stage:
+        work, max_iter, tol = (
+            self.approximation.work(rows, size),
+            self.settings.max_iter,
+            self.settings.tol,
+        )
         evaluations = 2 * iterations + 10
         if last and max_iter is None:
             evaluations = min(max(_LAST_ROWS // rows, _FEWEST), _MOST)
         elif max_iter is not None:
             iterations = max_iter if last else min(iterations, max_iter)
             evaluations = 20 * iterations + 20
-        narrow = cost >= _WORTH_NARROWING and evaluations > 2 * _FEWEST
-        tolerance = default if tol is None else tol
-        return Stage(name, rows, size, iterations, evaluations, tolerance, keep, narrow, cost, last)
+        float32 = work >= _WORTH_FLOAT32 and evaluations > 2 * _FEWEST
+        tol = self._tolerance(rows, size, work) * slack if tol is None else tol
+        return Stage(name, rows, size, iterations, evaluations, tol, keep, float32, work, last)
 
-    stages = []
-    if not direct:
-        rows = n_rows if n_rows <= min(1.5 * race_rows, n_sample) else min(race_rows, n_sample)
-        stages += [
-            stage("race", rows, race_size, 10, 3, 30),
-            stage("race", rows, race_size, 15, 2, 30),
-        ]
-        if 4 * rows > n_rows / 2 or size > race_size:
-            stages.append(stage("race", rows, race_size, 15, 1, 30))
-        rows = max(rows, 2 * size)
-        while rows < n_sample and 4 * rows <= n_rows / 2:
-            rows = min(4 * rows, n_sample)
-            if stages[-1].keep > 1:
-                stages.append(stage("race", rows, size, 15, 1, 30))
-            stages.append(stage("sample", rows, size, 100, 1, 5))
-        stages[-1] = replace(stages[-1], keep=1)
-    if batch is None or batch >= n_rows:
-        return [*stages, stage("all rows", n_rows, size, _MOST, 1, 1)]
-    steps = max_iter or min(max(_EPOCHS * n_rows // batch, 300), 3000)
-    limits = (steps, steps + 1) if max_iter else (steps + 1, steps)
-    cost = work(batch, size)
-    return [*stages, Stage("minibatches", n_rows, size, *limits, 0, 1, False, cost, True, batch)]
+    def _tolerance(self, rows: int, size: int, work: float) -> float:
+        """The default gain per row and iteration at which a run has converged.
+
+        A cheap objective of few parameters is climbed to the top. Another is left once a hundred
+        iterations would add a few thousandths of a nat a row: sooner if there are few rows to a
+        parameter, since less of that gain then carries over to new rows.
+        """
+        affordable = max(1e-12 * work, 3e-8 * (size * self.n_inputs - 32), 1e-8)
+        useful = min(max(3e-4 * size * self.n_inputs / rows, 1e-5), 4e-5)
+        return min(affordable, useful)

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from dsgp.data.source import Rows
-from dsgp.kernels.base import Kernel
-from dsgp.kernels.hint import Hint
-from dsgp.maths.prior import Parameters
+from dsgp.approximations import Parameters
+from dsgp.kernels import Hint, Kernel
+from dsgp.likelihoods import Gaussian, Likelihood
+from dsgp.rows import Rows
 from dsgp.training import inducing
-from dsgp.training.coordinates import Coordinates
-from dsgp.training.pilot import GroupedProblem
+from dsgp.training.parameter_vector import ParameterVector
+from dsgp.training.pilot import PilotProblem
 from dsgp.training.problem import Problem
 from dsgp.training.run import Run
+from dsgp.training.settings import Settings
 from dsgp.training.stages import Stage
 
 #: With this many inputs, inducing points that start at random can miss the few that matter.
@@ -35,43 +37,52 @@ class Starts:
     #: An array, the name of a strategy, or "auto".
     inducing: np.ndarray | str
     fixed: Collection[str]
-    sample: Rows
-    hint: Hint
     problem: Problem
-    #: False for a likelihood with no noise. The sample then holds rough latent values, whose
-    #: noise the pilot alone learns.
-    noisy: bool = True
+
+    @classmethod
+    def of(cls, settings: Settings, problem: Problem) -> Self:
+        noise = None if settings.noise_variance is None else float(settings.noise_variance)
+        return cls(settings.start_kernel, noise, settings.inducing, settings.held, problem)
 
     @property
-    def open(self) -> bool:
+    def sample(self) -> Rows:
+        return self.problem.data.latent_sample
+
+    @property
+    def hint(self) -> Hint:
+        return self.problem.data.hint
+
+    @property
+    def has_free_lengthscale(self) -> bool:
         """Whether there is a lengthscale to guess, and so more than one start."""
         guesses = self._resolved(self._plain_stretch), self._resolved(self._plain_stretch / 4)
         return "kernel" not in self.fixed and not _same(*guesses)
 
     @property
     def all_fixed(self) -> bool:
-        learned = "kernel" not in self.fixed and self._resolved(self._plain_stretch).steps(
-            self.hint
-        )
-        return (
-            not learned and ("noise" in self.fixed or not self.noisy) and "inducing" in self.fixed
-        )
+        kernel = self._resolved(self._plain_stretch)
+        learns_kernel = "kernel" not in self.fixed and kernel.steps(self.hint)
+        learns_noise = "noise" not in self.fixed and self._likelihood(self._noise).learned
+        return not (learns_kernel or learns_noise) and "inducing" in self.fixed
 
     def plain(self, size: int) -> Parameters:
-        return self.placed(self._resolved(self._plain_stretch), self._noise, size)
+        kernel = self._resolved(self._plain_stretch)
+        return self.with_inducing(kernel, self._likelihood(self._noise), size)
 
-    def all(self, size: int, late: Callable[[], bool]) -> dict[str, Parameters]:
-        """Every start that differs from the others, by name. Fewer, once it is `late`."""
+    def all(self, size: int, out_of_time: Callable[[], bool]) -> dict[str, Parameters]:
+        """Every start that differs from the others, by name. Fewer, if time runs out."""
         plain = self.plain(size)
         found = {"plain": plain}
 
         def add(name: str, kernel: Kernel, noise: float) -> None:
-            if not (late() or any(_same(kernel, other.kernel) for other in found.values())):
-                moved = replace(plain, kernel=kernel, noise_variance=noise)
-                held = "inducing" in self.fixed
-                found[name] = self._jittered(moved) if held else self.placed(kernel, noise, size)
+            if not (out_of_time() or any(_same(kernel, other.kernel) for other in found.values())):
+                likelihood = self._likelihood(noise)
+                if "inducing" in self.fixed:
+                    found[name] = self._jittered(Parameters(kernel, plain.inducing, likelihood))
+                else:
+                    found[name] = self.with_inducing(kernel, likelihood, size)
 
-        if not self.open:
+        if not self.has_free_lengthscale:
             return found
         add("short", self._resolved(self._plain_stretch / 4), self._noise)
         for column, length in self._fine_inputs(size):
@@ -80,31 +91,31 @@ class Starts:
             name = self.hint.names[column] if self.hint.names else f"input {column}"
             add(f"fine in {name}", self._resolved(stretch), self._noise)
         if np.count_nonzero(self.hint.spread) >= _MANY_INPUTS:
-            pilot = self._pilot(plain, late)
+            pilot = self._pilot(plain, out_of_time)
             add("pilot", pilot.kernel, pilot.noise_variance)
         if "pilot" in found and "inducing" not in self.fixed:
             # Until the points suit the kernel, the bound gains most by switching weak inputs off.
             run = self.run("pilot", found["pilot"], "kernel")
-            rows = min(_PILOT[-1][0], len(self.sample.x))
-            found["pilot"] = _climbed(run, self.problem, rows, _SETTLING, late)
+            rows = min(_PILOT[-1][0], len(self.sample))
+            found["pilot"] = _optimise(run, self.problem, rows, _SETTLING, out_of_time)
         return found
 
-    def revived(self, found: Parameters, size: int) -> Parameters | None:
+    def with_inputs_restored(self, found: Parameters, size: int) -> Parameters | None:
         """A new start near `found`, with the inputs that it switched off back on, if there are any.
 
         Few rows cannot show a weak input, and once it is off no gradient brings it back.
         """
-        shortness = found.kernel.sensitivity(len(self.hint.spread)) * self.hint.scale
-        varying = shortness[(self.hint.spread > 0) & (shortness > 0)]
-        if not (self.open and len(varying) and varying.min() < 1 / _OFF):
+        inverse_length = found.kernel.sensitivity(len(self.hint.spread)) * self.hint.scale
+        varying = inverse_length[(self.hint.spread > 0) & (inverse_length > 0)]
+        if not (self.has_free_lengthscale and len(varying) and varying.min() < 1 / _OFF):
             return None
-        hint = replace(self.hint, stretch=1 / np.maximum(shortness, 1 / _ON))
+        hint = replace(self.hint, stretch=1 / np.maximum(inverse_length, 1 / _ON))
         kernel = self.kernel.resolve(replace(hint, variance=found.prior_variance))
-        return self.placed(kernel, found.noise_variance, size)
+        return self.with_inducing(kernel, found.likelihood, size)
 
-    def placed(self, kernel: Kernel, noise: float, size: int) -> Parameters:
+    def with_inducing(self, kernel: Kernel, likelihood: Likelihood, size: int) -> Parameters:
         """These hyperparameters, with `size` inducing inputs that suit them."""
-        noise = noise if self.noisy else self._noise
+        noise = likelihood.noise_variance or self._noise
         if isinstance(self.inducing, np.ndarray):
             z = self.inducing
         elif self.inducing == "auto":
@@ -113,16 +124,12 @@ class Starts:
             z = inducing.choose(
                 self.inducing, self.sample, size, kernel, noise, max(4 * size, 2**14)
             )
-        return self._jittered(Parameters(kernel, z, noise))
+        return self._jittered(Parameters(kernel, z, likelihood))
 
     def run(self, name: str, start: Parameters, *fixed: str) -> Run:
-        return self._run(name, start, fixed if self.noisy else [*fixed, "noise"])
-
-    def _run(self, name: str, start: Parameters, fixed: Collection[str]) -> Run:
-        # Below this floor, the objective's rounding errors would outweigh what the noise explains.
-        floor = max(1e-10, 1e-15 * self.problem.n_rows) * self.hint.variance
-        floor = max(floor, 1e-15 * self.problem.n_rows * start.prior_variance)
-        return Run.of(name, Coordinates.at(start, self.hint, {*self.fixed, *fixed}, floor))
+        """A run from `start`, which holds `fixed` as well as what the user fixed."""
+        floor = noise_floor(self.problem.data.n_rows, self.hint.variance, start.prior_variance)
+        return Run.of(name, ParameterVector.at(start, self.hint, {*self.fixed, *fixed}, floor))
 
     @property
     def _plain_stretch(self) -> np.ndarray:
@@ -132,12 +139,14 @@ class Starts:
     def _noise(self) -> float:
         return 0.1 * self.hint.variance if self.noise_variance is None else self.noise_variance
 
+    def _likelihood(self, noise: float) -> Likelihood:
+        """The fit's likelihood with this noise variance, if it has one."""
+        return self.problem.data.preparation.likelihood.with_values({"noise_variance": noise})
+
     def _resolved(self, stretch: np.ndarray) -> Kernel:
         return self.kernel.resolve(replace(self.hint, stretch=stretch))
 
     def _jittered(self, parameters: Parameters) -> Parameters:
-        if not self.noisy:
-            parameters = replace(parameters, noise_variance=0.0)
         return replace(parameters, jitter=self.problem.jitter(parameters))
 
     def _fine_inputs(self, size: int) -> list[tuple[int, float]]:
@@ -165,35 +174,40 @@ class Starts:
         best = np.argsort(-gains)[:2]
         return [(int(d), widths[d]) for d in best if gains[d] > 0.02]
 
-    def _pilot(self, plain: Parameters, late: Callable[[], bool]) -> Parameters:
-        """Hyperparameters from exact GPs on a few rows."""
+    def _pilot(self, plain: Parameters, out_of_time: Callable[[], bool]) -> Parameters:
+        """Hyperparameters from exact GPs with Gaussian noise, on a few rows' latent values."""
         stretch, found = self._plain_stretch / 2, plain
         variance, noise = self.hint.variance, self._noise
         if self.noise_variance is None and "noise" not in self.fixed:
             noise *= 3
         for rows, iterations in _PILOT:
-            problem = GroupedProblem(self.sample.take(slice(rows)), 1 / (stretch * self.hint.scale))
+            problem = PilotProblem.of(self.problem.data, rows, 1 / (stretch * self.hint.scale))
             kernel = self.kernel.resolve(replace(self.hint, stretch=stretch, variance=variance))
-            run = self._run("pilot", Parameters(kernel, plain.inducing, noise), ["inducing"])
-            found = _climbed(run, problem, problem.n_rows, iterations, late)
+            run = self.run("pilot", Parameters(kernel, plain.inducing, Gaussian(noise)), "inducing")
+            found = _optimise(run, problem, min(rows, len(self.sample)), iterations, out_of_time)
             # An input that is switched off has no gradient to bring it back, so stop short of that.
             stretch = 1 / np.maximum(found.kernel.sensitivity(len(stretch)) * self.hint.scale, 0.1)
             variance, noise = max(found.prior_variance, 0.1 * variance), found.noise_variance
-            if rows >= len(self.sample.x):
+            if rows >= len(self.sample):
                 break
         if "inducing" in self.fixed:
             return found
         # A few inducing points need longer lengthscales than an exact GP does.
         values = found.values()
-        lengths = (name for name in run.coordinates.steps if name.endswith("lengthscale"))
+        lengths = (name for name in run.vector.steps if name.endswith("lengthscale"))
         return found.with_values({name: 2 * values[name] for name in lengths})
 
 
-def _climbed(
-    run: Run, problem: Problem, rows: int, iterations: int, late: Callable[[], bool]
+def noise_floor(n_rows: int, target_variance: float, prior_variance: float) -> float:
+    """The least noise variance that is not lost in the objective's rounding error."""
+    return max(max(1e-10, 1e-15 * n_rows) * target_variance, 1e-15 * n_rows * prior_variance)
+
+
+def _optimise(
+    run: Run, problem: Problem, rows: int, iterations: int, out_of_time: Callable[[], bool]
 ) -> Parameters:
     stage = Stage("pilot", rows, 0, iterations, iterations + 4, 1e-3, 1, False, 0)
-    while not (run.outcome(stage) or late()):
+    while not (run.outcome(stage) or out_of_time()):
         run.step(problem, stage)
     return run.parameters
 

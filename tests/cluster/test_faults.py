@@ -174,7 +174,7 @@ def test_workers_without_the_data(client, reference, tmp_path):
 def test_an_allocation_that_fails(client, data):
     passes = Passes(as_source(data, target=True), 8, client=client)
     with pytest.raises(MemoryError, match=r"a worker ran out of memory.*--memory-limit"):
-        passes.reduce(lambda blocks: np.empty(2**60, np.uint8), products=2)
+        passes.reduce(lambda blocks: np.empty(2**60, np.uint8), cost=2)
 
 
 def test_a_worker_killed_for_its_memory(data):
@@ -188,7 +188,7 @@ def test_a_worker_killed_for_its_memory(data):
         Client(cluster, set_as_default=False) as client,
         pytest.raises(RuntimeError, match=r"2 workers died.*out of memory.*--memory-limit"),
     ):
-        Passes(as_source(data, target=True), 8, client=client).reduce(hoard, products=2)
+        Passes(as_source(data, target=True), 8, client=client).reduce(hoard, cost=2)
 
 
 def test_workers_paused_for_their_memory(client, gate, background, data, reference, impatient):

@@ -30,7 +30,7 @@ def test_workers_share_a_pass_evenly(client, data):
         return {os.getpid(): sum(len(block.x) for block in blocks)}
 
     for _ in range(5):
-        shares = Passes(as_source(data, target=True), 512, client=client).reduce(count, products=5)
+        shares = Passes(as_source(data, target=True), 512, client=client).reduce(count, cost=5)
         assert len(shares) == 2 and min(shares.values()) > 0.3 * sum(shares.values())
 
 
@@ -44,7 +44,7 @@ def test_partial_sums_do_not_pile_up(client, monkeypatch, tmp_path):
     monkeypatch.setattr(layout, "leaves", lambda n, width: layout.even_cuts(n, 512))
     monkeypatch.setattr(layout, "task_count", lambda *_, **__: 512)
     source = as_source(write(tmp_path / "small.zarr", *rows(1024)), target=True)
-    found = Passes(source, 8, client=client).reduce(held, products=2)
+    found = Passes(source, 8, client=client).reduce(held, cost=2)
     assert len(found) == 512 and np.median(found) < 64
 
 
@@ -57,7 +57,7 @@ def new_pages(client, data):
             np.ones(2**17)
         return [resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before]
 
-    return max(Passes(as_source(data, target=True), 8, client=client).reduce(count, products=2))
+    return max(Passes(as_source(data, target=True), 8, client=client).reduce(count, cost=2))
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="a setting of glibc's allocator")
@@ -86,7 +86,7 @@ def test_workers_import_no_upper_layer(client, many_tasks, data, tmp_path):
     gp.predict_to(data, tmp_path / "out.zarr", client=client)
     client.compute(gp.predict(data, client=client), sync=True)
     for modules in client.run(lambda: list(sys.modules)).values():
-        assert "dsgp.maths.sums" in modules
+        assert "dsgp.approximations.collapsed.two_pass" in modules
         upper = "sklearn", "dsgp.estimators", "dsgp.cli"
         assert not [name for name in modules if name.startswith(upper)]
 
@@ -152,7 +152,7 @@ def test_blas_is_limited_in_every_pass_and_restored_after_it(data, many_tasks):
         before = limits()
         for scheduler in ["threads", "sync", "threads"]:
             with dask.config.set(scheduler=scheduler):
-                assert set(passes.reduce(limits, products=2)) == {1}
+                assert set(passes.reduce(limits, cost=2)) == {1}
             assert limits() == before
 
 

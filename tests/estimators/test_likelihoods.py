@@ -9,9 +9,10 @@ from sklearn import metrics
 
 import dsgp
 from dsgp import kernels as K
+from dsgp.approximations import Effort
+from dsgp.approximations.variational.bound import maximise
 from dsgp.data import MemorySource, Rows, Schema
-from dsgp.maths.likelihoods import Gaussian, Poisson
-from dsgp.objective import variational
+from dsgp.likelihoods.poisson import PoissonLogNormal
 from dsgp.passes import Passes
 from tests import dense
 from tests.helpers import assert_gradients, at_start, points
@@ -28,7 +29,7 @@ def test_natural_gradients_reach_the_collapsed_bound_and_its_gradients():
     gp = at_start(points(9), method="vfe").fit(X, y)
     passes = Passes(MemorySource(Rows(X, y), Schema.unnamed(2)), 9)
     parameters = gp._model.posterior.parameters
-    found = variational.maximise(passes.reduce, Gaussian(), parameters, None, gradient=True)
+    found = maximise(passes, parameters, Effort(), gradient=True)
     value, gradients = gp.objective(X, y, gradient=True)
     assert_allclose(found.posterior.objective, value, rtol=1e-10)
     for name, gradient in gradients.items():
@@ -111,8 +112,10 @@ def test_the_density_of_a_count(y, mean, variance):
         return stats.poisson.pmf(y, np.exp(f)) * stats.norm.pdf(f, mean, variance**0.5)
 
     expected = integrate.quad(integrand, -12, 12, points=np.log(y + 1) + np.arange(-3, 4) / 30)[0]
-    found = Poisson(0.0, True).scores(*(np.array([v], float) for v in (y, mean, variance)), 0)
-    assert_allclose(found["nlpd"], -np.log(expected), atol=1e-5)
+    found = PoissonLogNormal(np.array([mean]), np.array([variance]), True).log_density(
+        np.array([y])
+    )
+    assert_allclose(found, np.log(expected), atol=1e-5)
 
 
 @pytest.mark.parametrize(

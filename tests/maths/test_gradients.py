@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import dsgp
 from dsgp import kernels as K
-from dsgp.objective import collapsed
+from dsgp.approximations.collapsed import short_cuts
 from tests import dense
 from tests.helpers import KERNELS, assert_gradients, at_start, exact_at_start, moved, points
 
@@ -15,9 +15,9 @@ X, Y = dense.wavy(600, 3)
 
 @pytest.mark.parametrize("method", dense.METHODS)
 @pytest.mark.parametrize("known", [None, np.linspace(0, 1, 600)], ids=["learned", "known"])
-@pytest.mark.parametrize("safe_risk", [0, 1], ids=["careful", "short"])
+@pytest.mark.parametrize("safe_risk", [0, 1], ids=["plain", "short"])
 def test_every_method_in_each_form(method, known, safe_risk, monkeypatch):
-    monkeypatch.setattr(collapsed, "SAFE_RISK", safe_risk)
+    monkeypatch.setattr(short_cuts, "SAFE_RISK", safe_risk)
     gp = at_start(points(9), method=method, jitter=1e-3).fit(X[:, :2], Y, y_variance=known)
     names = {"inducing", "noise_variance", "kernel__lengthscale", "kernel__variance"}
     assert set(gp.objective(X[:, :2], Y, gradient=True, y_variance=known)[1]) == names

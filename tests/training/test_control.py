@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dsgp
 from dsgp import kernels as K
-from dsgp.model.feed import Feed
-from dsgp.objective import collapsed
-from dsgp.training import trainer
+from dsgp.approximations.collapsed import Collapsed
+from dsgp.training.controls import Controls
+from dsgp.training.problem import Problem
 from tests import dense
 from tests.helpers import points
 
@@ -81,10 +81,10 @@ def test_max_time_leaves_room_for_the_last_pass(cores, limit, monkeypatch):
 
         return wrapped
 
-    monkeypatch.setattr(Feed, "threads", lambda _, n, size: cores if n == 200_000 else 1)
-    monkeypatch.setattr(trainer.Controls, "elapsed", property(lambda _: clock[0]))
-    monkeypatch.setattr(collapsed, "differentiate", timed(collapsed.differentiate, 3))
-    monkeypatch.setattr(collapsed, "condition", timed(collapsed.condition, 1))
+    monkeypatch.setattr(Problem, "threads", lambda _, n, size: cores if n == 200_000 else 1)
+    monkeypatch.setattr(Controls, "elapsed", property(lambda _: clock[0]))
+    monkeypatch.setattr(Collapsed, "differentiate", timed(Collapsed.differentiate, 3))
+    monkeypatch.setattr(Collapsed, "condition", timed(Collapsed.condition, 1))
     gp = dsgp.SparseGP(8, max_time=limit).fit(*dense.wavy(200_000))
     assert (gp.stop_reason_, gp.converged_, gp.n_rows_) == ("max_time", False, 200_000)
     assert 0.8 * limit < clock[0] <= limit
@@ -114,18 +114,18 @@ def test_a_checkpoint_outranks_a_warm_start(tmp_path):
 @pytest.mark.parametrize("failure", [np.nan, np.inf, "singular"])
 def test_a_failed_evaluation_is_backed_off_from(failure, monkeypatch):
     start = {"inducing": points(8), "kernel": K.SquaredExponential(1.0)}
-    real, calls = collapsed.differentiate, []
+    real, calls = Collapsed.differentiate, []
 
     def flaky(*arguments):
         calls.append(None)
-        posterior, gradients = real(*arguments)
+        found = real(*arguments)
         if len(calls) == 3:
             if failure == "singular":
                 raise np.linalg.LinAlgError
-            posterior.objective = failure
-        return posterior, gradients
+            return found._replace(objective=failure)
+        return found
 
-    monkeypatch.setattr(collapsed, "differentiate", flaky)
+    monkeypatch.setattr(Collapsed, "differentiate", flaky)
     gp = dsgp.SparseGP(**start).fit(X, Y)
     assert gp.converged_
     assert gp.score(X, Y) > 0.95

@@ -8,6 +8,7 @@ from sklearn.gaussian_process.kernels import RBF, WhiteKernel
 
 import dsgp
 from dsgp import kernels as K
+from dsgp.approximations.collapsed import Collapsed
 from tests import dense
 from tests.helpers import points
 
@@ -217,9 +218,18 @@ def test_intervals_hold_their_share_through_every_stage(store):
     assert_allclose(gp.objective(x[:60_000], y[:60_000]), gp.objective_, rtol=1e-12)
 
 
-def test_float32_steering_ends_at_a_float64_model():
-    x, y = dense.wavy(3000, 5)
+def test_float32_steering_ends_at_a_float64_model(monkeypatch):
+    (x, y), differentiate, used = dense.wavy(3000, 5), Collapsed.differentiate, []
+
+    def noted(self, passes, parameters, effort):
+        found = differentiate(self, passes, parameters, effort)
+        used.append(effort.dtype)
+        return found
+
+    monkeypatch.setattr(Collapsed, "differentiate", noted)
     gp = dsgp.SparseGP(128, kernel=K.Matern32(), max_iter=15).fit(x, y)
+    assert used.count(np.float32) > 10
+    assert used[-1] == np.float64
     assert gp.objective(x, y) == gp.objective_
     assert gp.score(x, y) > 0.97
 

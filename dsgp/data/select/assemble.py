@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from copy import copy
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class FieldSource(Source):
         self.in_memory = self.readable and any(held)
 
     def read(self, start: int, stop: int) -> Iterator[Rows]:
-        width = max(sum(len(f.columns) for f in self.fields), len(self.schema.input_names))
+        width = max(sum(len(f.columns) for f in self.fields), len(self.schema.columns))
         size = max(BATCH_VALUES // width, 1)
         step = max(self.fields, key=lambda field: len(field.columns)).step
         size = max(size // step, 1) * step if step <= 2 * size else size
@@ -74,12 +74,9 @@ class FieldSource(Source):
         inputs = []
         for column, (i, at) in zip(self.schema.columns, self.x, strict=True):
             values = blocks[i][:, at]
-            if column.kind == "text":
-                codes = recode(values, self.fields[i].columns[at].levels, column.levels)
-                blank = codes * 0  # NaN where the text is missing or was not seen in training
-                inputs += [blank + (codes == code) for code in range(len(column.levels))]
-            else:
-                inputs.append(values)
+            if column.kind == "text":  # a level that training did not see becomes NaN
+                values = recode(values, self.fields[i].columns[at].levels, column.levels)
+            inputs.append(values)
         return side_by_side(inputs)
 
     def parts(self, ranges: Sequence[Range]) -> tuple[dict[Any, Any], list[Any]]:
@@ -96,10 +93,10 @@ class FieldSource(Source):
         graph.update({(name, i): Task((name, i), _part, bare, *cut) for i, cut in enumerate(cuts)})
         return graph, [TaskRef((name, i)) for i in range(len(cuts))]
 
-    def locate(self, role: Literal["x", "y", "variance"], row: int, column: int = 0) -> str:
+    def locate(self, role: str, row: int, column: int = 0) -> str:
         pick = self.y if role == "y" else self.variance
         if role == "x":
-            pick = self.x[self.schema.columns.index(self.schema.input_columns[column])]
+            pick = self.x[column]
         if not isinstance(pick, tuple):
             return super().locate(role, row, column)
         return self.fields[pick[0]].where(row, pick[1])

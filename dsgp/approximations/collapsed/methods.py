@@ -34,7 +34,7 @@ class Method(NamedTuple):
     #: Where dF/dd = -fold * w / 2 on every row, pass 2 is one product with an M x M matrix.
     fold: float | None = None
     #: Whether d is part of the predictive variance.
-    residual: bool = True
+    has_remainder: bool = True
 
     def weight(self, d: np.ndarray, s: Any) -> Any:
         """w, which is one number where it is the same for all rows."""
@@ -49,13 +49,6 @@ METHODS = {
         Method("fitc", 1.0, _none),
         Method("pep", 0.5, _power),
         Method("dtc", 0.0, _none, fold=0.0),
-        Method("sor", 0.0, _none, fold=0.0, residual=False),
+        Method("sor", 0.0, _none, fold=0.0, has_remainder=False),
     )
 }
-
-
-def method_named(name: str, pep_power: float) -> Method:
-    """Under "svgp", a natural-gradient step of 1 on all rows reaches the "vfe" posterior."""
-    if name == "svgp":
-        return METHODS["vfe"]
-    return METHODS[name]._replace(power=float(pep_power)) if name == "pep" else METHODS[name]

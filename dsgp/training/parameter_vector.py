@@ -7,16 +7,17 @@ from typing import Any, Self
 
 import numpy as np
 
+from dsgp.approximations.basis import Parameters
 from dsgp.kernels.base import Step, Values, prefixed
 from dsgp.kernels.hint import Hint
-from dsgp.maths.prior import Parameters
+from dsgp.sums import added
 
 #: An inducing input's natural step is a lengthscale, up to this many standard deviations.
 _LONGEST_STEP = 3.0
 
 
 @dataclass(frozen=True)
-class Coordinates:
+class ParameterVector:
     """The vector is zero at `origin`. The noise variance stays above `noise_floor`."""
 
     origin: Parameters
@@ -29,8 +30,8 @@ class Coordinates:
         if "kernel" not in fixed:
             steps |= prefixed("kernel", origin.kernel.steps(hint))
         if "noise" not in fixed:
-            steps["noise_variance"] = Step()
-            origin = replace(origin, noise_variance=max(origin.noise_variance, 2 * floor))
+            steps |= origin.likelihood.steps()
+            origin = origin.with_values({"noise_variance": max(origin.noise_variance, 2 * floor)})
         if "inducing" not in fixed:
             steps["inducing"] = Step(hint.spread, logarithmic=False)
         return cls(origin, steps, floor)
@@ -47,11 +48,12 @@ class Coordinates:
         return np.append(hyper, np.repeat(np.arange(1, size + 1), width))
 
     def units(self, parameters: Parameters) -> np.ndarray:
+        """Each coordinate's natural step at these parameters."""
         units = np.ones(sum(value.size for value in self._origins.values()))
         if "inducing" in self.steps:
             z, spread = parameters.inducing, self.steps["inducing"].size
-            shortness = parameters.kernel.local_sensitivity(z) * spread
-            units[-z.size :].reshape(z.shape)[:] = 1 / np.hypot(shortness, 1 / _LONGEST_STEP)
+            inverse_length = parameters.kernel.local_sensitivity(z) * spread
+            units[-z.size :].reshape(z.shape)[:] = 1 / np.hypot(inverse_length, 1 / _LONGEST_STEP)
         return units
 
     def parameters(self, vector: np.ndarray, jitter: float) -> tuple[Parameters, Values]:
@@ -66,8 +68,8 @@ class Coordinates:
         return replace(self.origin.with_values(values), jitter=jitter), slopes
 
     def to_record(self) -> Values:
-        found = {"origin": self.origin.to_record(), "steps": self.steps}
-        return found | {"noise_floor": self.noise_floor}
+        steps = {name: [step.size, step.logarithmic] for name, step in self.steps.items()}
+        return {"origin": self.origin.to_record(), "steps": steps, "noise_floor": self.noise_floor}
 
     @classmethod
     def from_record(cls, record: Values) -> Self:
@@ -75,7 +77,13 @@ class Coordinates:
         return cls(Parameters.from_record(record["origin"]), steps, record["noise_floor"])
 
 
-def chained(gradients: Values, slopes: Values) -> np.ndarray:
+def with_prior(parameters: Parameters, objective: float, gradients: Values) -> tuple[float, Values]:
+    """What an optimiser climbs: the objective plus the kernel's log prior, and its gradients."""
+    log_prior, by_name = parameters.kernel.log_prior()
+    return objective + log_prior, added(gradients, prefixed("kernel", by_name))
+
+
+def chain_rule(gradients: Values, slopes: Values) -> np.ndarray:
     """Gradients by parameter name, as the gradient by the vector."""
     return np.concatenate([np.empty(0), *(np.ravel(gradients[k] * v) for k, v in slopes.items())])
 

@@ -1,11 +1,12 @@
-"""Functions drawn from a posterior (Wilson et al. 2020)."""
+"""Functions drawn from a posterior in a whitened basis (Wilson et al. 2020)."""
+
+from typing import Any
 
 import numpy as np
 
 from dsgp import blas
+from dsgp.approximations.basis import Basis
 from dsgp.blas import Workspace
-from dsgp.maths.posterior import Posterior
-from dsgp.maths.prior import dots
 
 _FEATURES = 2048
 #: Runs of this many draws take turns among this many sets of features, whose errors average out.
@@ -15,25 +16,30 @@ _ROWS = 120
 
 
 class Draws:
-    """Each draw is v'u, with u drawn exactly, plus a remainder. More draws extend the same ones."""
+    """Each draw is v'u, with u ~ N(m, R'R), plus a remainder unless `nugget` is None.
 
-    def __init__(self, posterior: Posterior, count: int, seed: int) -> None:
+    With the same seed, a larger `count` begins with the same draws.
+    """
+
+    def __init__(
+        self, basis: Basis, m: np.ndarray, cov_factor: Any, nugget: Any, count: int, seed: int
+    ) -> None:
         for_u, *for_sets = np.random.default_rng(seed).spawn(1 + _SETS)
-        self.basis, self.u = posterior.basis, np.tile(posterior.m, (count, 1))
-        if posterior.root is not None:
-            self.u += for_u.standard_normal(self.u.shape) @ posterior.root
+        self.basis, self.u = basis, np.tile(m, (count, 1))
+        if cov_factor is not None:
+            self.u += for_u.standard_normal(self.u.shape) @ cov_factor
         sets = np.arange(count) // _RUN % _SETS
         self.remainders = [
-            _Remainder(posterior, np.flatnonzero(sets == i), for_sets[i])
-            for i in range(sets.max() + 1 if posterior.residual else 0)
+            _Remainder(basis, nugget, np.flatnonzero(sets == i), for_sets[i])
+            for i in range(0 if nugget is None else sets.max() + 1)
         ]
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        """(rows, count) values."""
-        return np.vstack([self._at(x[i : i + _ROWS]) for i in range(0, len(x), _ROWS)])
+        """(n, count) values."""
+        with self.basis.workspace() as space:
+            return np.vstack([self._at(x[i : i + _ROWS], space) for i in range(0, len(x), _ROWS)])
 
-    def _at(self, x: np.ndarray) -> np.ndarray:
-        space = self.basis.workspace()
+    def _at(self, x: np.ndarray, space: Workspace) -> np.ndarray:
         v, d, _, _ = self.basis.project(x, space)
         values = self.u @ v
         for remainder in self.remainders:
@@ -48,15 +54,17 @@ class _Remainder:
     scaled to have exactly its true variance d. Only the correlations are approximate.
     """
 
-    def __init__(self, posterior: Posterior, draws: np.ndarray, rng: np.random.Generator) -> None:
-        z, whiten = posterior.parameters.inducing, posterior.basis.whiten
-        self.features = posterior.parameters.kernel.cross_features(z, _FEATURES, rng)
+    def __init__(
+        self, basis: Basis, nugget: Any, draws: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        z, whiten = basis.parameters.inducing, basis.whiten
+        self.features = basis.parameters.kernel.cross_features(z, _FEATURES, rng)
         # The nugget is a further feature of each point of the basis, and of no other point.
         explained = blas.trmm(whiten, np.ascontiguousarray(self.features(z).T))
-        self.explained = np.hstack([explained, whiten * np.sqrt(posterior.nugget)]).T.copy()
+        self.explained = np.hstack([explained, whiten * np.sqrt(nugget)]).T.copy()
         self.draws, self.weights = draws, rng.standard_normal((len(draws), len(self.explained)))
 
     def at(self, x: np.ndarray, v: np.ndarray, d: np.ndarray, space: Workspace) -> np.ndarray:
         left = np.matmul(self.explained, v, out=space.array((len(self.explained), len(x))))
         left[:_FEATURES] -= self.features(x)
-        return self.weights @ left * np.sqrt(d / np.maximum(dots(left, left), 1e-300))
+        return self.weights @ left * np.sqrt(d / np.maximum(blas.column_dots(left, left), 1e-300))

@@ -9,10 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from dsgp.approximations import METHODS, Approximation, approximation_for
 from dsgp.durations import seconds
-from dsgp.kernels import Kernel
-from dsgp.maths.methods import METHODS
-from dsgp.maths.trend import TRENDS
+from dsgp.kernels import Kernel, SquaredExponential
+from dsgp.likelihoods import LIKELIHOODS, Likelihood
+from dsgp.preparation.trend import TRENDS
 from dsgp.training.inducing import STRATEGIES
 
 #: These say when to stop or what to show, not what the model is.
@@ -21,7 +22,10 @@ _INCIDENTAL = ("max_iter", "tol", "max_time", "verbose", "warm_start")
 
 @dataclass(frozen=True)
 class Settings:
-    """The arguments of `SparseGP`. `ExactGP` has the method "exact"."""
+    """The arguments of any estimator, under the names by which they are stored.
+
+    `ExactGP` has the method "exact".
+    """
 
     likelihood: str = "gaussian"
     n_inducing: int = 256
@@ -46,16 +50,34 @@ class Settings:
     def held(self) -> frozenset[str]:
         return frozenset([self.fixed] if isinstance(self.fixed, str) else self.fixed or ())
 
+    @property
+    def likelihood_class(self) -> type[Likelihood]:
+        return LIKELIHOODS[self.likelihood]
+
+    @property
+    def approximation(self) -> Approximation:
+        return approximation_for(self.method, self.pep_power, self.likelihood_class)
+
+    @property
+    def start_kernel(self) -> Kernel:
+        return self.kernel or SquaredExponential()
+
+    def inducing_count(self, n_rows: int) -> int:
+        """M, unless the rows turn out to have fewer distinct inputs."""
+        given = isinstance(self.inducing, np.ndarray)
+        return len(self.inducing) if given else min(self.n_inducing, n_rows)
+
     def check(self) -> None:
         if self.method != "exact":
-            _one_of("method", self.method, (*METHODS, "svgp"))
-        _one_of("trend", self.trend, TRENDS if self.likelihood == "gaussian" else TRENDS[:2])
+            one_of("method", self.method, (*METHODS, "svgp"))
+        number = self.likelihood_class.target == "number"
+        one_of("trend", self.trend, TRENDS if number else TRENDS[:2])
         check_missing(self.missing)
-        _one_of("verbose", self.verbose, ("auto", True, False))
+        one_of("verbose", self.verbose, ("auto", True, False))
         for name in sorted(self.held):
-            _one_of("each name in fixed", name, ("inducing", "kernel", "noise"))
+            one_of("each name in fixed", name, ("inducing", "kernel", "noise"))
         if isinstance(self.inducing, str):
-            _one_of("inducing", self.inducing, ("auto", *STRATEGIES))
+            one_of("inducing", self.inducing, ("auto", *STRATEGIES))
         if not (self.kernel is None or isinstance(self.kernel, Kernel)):
             raise TypeError(
                 f"kernel must be from dsgp.kernels, such as Matern32(), not {self.kernel!r}"
@@ -95,7 +117,7 @@ class Settings:
 
 def check_missing(missing: Any) -> bool:
     """Whether rows with a missing value are dropped."""
-    _one_of("missing", missing, ("error", "drop"))
+    one_of("missing", missing, ("error", "drop"))
     return bool(missing == "drop")
 
 
@@ -138,7 +160,7 @@ def _storable(value: Any) -> Any:
     return [_storable(item) for item in value] if np.iterable(value) else value
 
 
-def _one_of(name: str, value: Any, choices: Any) -> None:
+def one_of(name: str, value: Any, choices: Any) -> None:
     if value not in list(choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 

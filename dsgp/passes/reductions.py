@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+
+from dsgp.rows import Rows
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -21,21 +22,21 @@ class Distinct:
         return Distinct(np.unique(both, axis=0 if both.ndim > 1 else None)[: self.most], self.most)
 
 
-def lots(numbers: np.ndarray, seed: int) -> np.ndarray:
+def random_keys(numbers: np.ndarray, seed: int) -> np.ndarray:
     """A uniform number in [0, 1) for each row number."""
     key = np.random.SeedSequence(seed).generate_state(1, np.uint64)
     return (_mixed(numbers.astype(np.uint64) * _GOLDEN + key) >> np.uint64(11)) * 2.0**-53
 
 
-def checksum(blocks: Iterable[Any]) -> int:
-    """Modulo 2^64, this is the same for the same rows on any machine, however they are cut up."""
+def checksum(blocks: Iterable[Rows]) -> int:
+    """A hash of the rows. Modulo 2^64, it does not depend on how they are cut into blocks."""
     total = 0
     for block in blocks:
-        bits = np.column_stack([values for values in block.rows if values is not None])
+        bits = np.column_stack(list(block.values().values()))
         bits = bits.view(np.uint64)
         weights = _mixed(np.arange(1, bits.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
         rows = (bits ^ (bits >> np.uint64(32))) @ weights
-        total += int(_mixed(rows + block.row.astype(np.uint64) * _GOLDEN).sum())
+        total += int(_mixed(rows + block.number.astype(np.uint64) * _GOLDEN).sum())
     return total
 
 
@@ -46,23 +47,30 @@ def _mixed(bits: np.ndarray) -> np.ndarray:
     return bits ^ (bits >> np.uint64(31))
 
 
-def distinct_values(blocks: Iterable[Any]) -> Distinct:
+def distinct_values(blocks: Iterable[Rows]) -> Distinct:
     return Distinct(np.unique(np.concatenate([np.empty(0), *(block.x[:, 0] for block in blocks)])))
 
 
-def distinct_rows(width: int, most: int, blocks: Iterable[Any]) -> Distinct:
-    return sum((Distinct(block.x) for block in blocks), Distinct(np.empty((0, width)), most))
+def distinct_rows(n_inputs: int, most: int, blocks: Iterable[Rows]) -> Distinct:
+    return sum((Distinct(block.x) for block in blocks), Distinct(np.empty((0, n_inputs)), most))
 
 
-def count_between(intervals: np.ndarray, blocks: Iterable[Any]) -> list[list[int]]:
+def count_between(intervals: np.ndarray, blocks: Iterable[Rows]) -> list[list[int]]:
     """For each block: its first row, the row after its last, and its count in each interval."""
     low, high = intervals.T
     return [
-        [block.row[0], block.row[-1] + 1, *np.sum((block.x >= low) & (block.x <= high), axis=0)]
+        [
+            block.number[0],
+            block.number[-1] + 1,
+            *np.sum((block.x >= low) & (block.x <= high), axis=0),
+        ]
         for block in blocks
     ]
 
 
-def used_inputs(blocks: Iterable[Any]) -> Any:
-    """How many rows have a value other than zero in each input."""
-    return sum(np.count_nonzero(block.x, axis=0) for block in blocks)
+def used_levels(columns: list[int], blocks: Iterable[Rows]) -> dict[int, Distinct]:
+    """The codes that occur in each of these text columns."""
+    found = {column: Distinct(np.empty(0)) for column in columns}
+    for block in blocks:
+        found = {column: codes + Distinct(block.x[:, column]) for column, codes in found.items()}
+    return found

@@ -1,1 +1,0 @@
-"""Pure functions of arrays. The symbols are defined in docs/maths.md."""

@@ -1,0 +1,63 @@
+"""Brings stored records up to the current format version, which docs/formats.md describes."""
+
+from typing import Any
+
+Record = dict[str, Any]
+
+
+def model(record: Record) -> Record:
+    return _model_from_1(record) if record["version"] == 1 else record
+
+
+def checkpoint(record: Record) -> Record:
+    return _checkpoint_from_1(record) if record["version"] == 1 else record
+
+
+def _model_from_1(record: Record) -> Record:
+    """Version 1 kept the likelihood beside the posterior, and the noise apart from it."""
+    name, posterior = record["settings"]["likelihood"], record["posterior"]
+    likelihood = None if name == "gaussian" else {"name": name, "fields": record["likelihood"]}
+    if record["settings"]["method"] == "exact":
+        rows = {"y": posterior["y"], "variance": posterior["known"]}
+        posterior = {"parameters": _parameters_from_1(posterior["parameters"], None), "rows": rows}
+    else:
+        posterior = _sparse_from_1(posterior, likelihood)
+    return record | {"posterior": posterior}
+
+
+def _checkpoint_from_1(record: Record) -> Record:
+    runs = [_run_from_1(run) for run in record["state"]["runs"]]
+    return record | {"state": record["state"] | {"runs": runs}}
+
+
+def _run_from_1(run: Record) -> Record:
+    """Version 1 kept Adam's state in the fields of L-BFGS, and did not store the likelihood.
+
+    So each run is given Gaussian noise. `Trainer` puts the fit's own likelihood in its place.
+    """
+    optimiser, minibatch = run["optimiser"], "moments" in run
+    if minibatch:
+        x = optimiser["x"]
+        last_step = optimiser["direction"] if run["iterations"] else 0 * x
+        optimiser = {"x": x, "last_step": last_step, "moments": run["moments"]}
+    origin = _parameters_from_1(run["coordinates"]["origin"], None)
+    return run | {
+        "kind": "minibatch" if minibatch else "passes",
+        "vector": run["coordinates"] | {"origin": origin},
+        "optimiser": optimiser,
+        "float32": run["narrow"],
+        "previous_posterior": run["near"] and _sparse_from_1(run["near"], None),
+    }
+
+
+def _sparse_from_1(posterior: Record, likelihood: Record | None) -> Record:
+    sums = posterior["sums"]
+    return posterior | {
+        "parameters": _parameters_from_1(posterior["parameters"], likelihood),
+        "sums": sums | {"d": sums.get("residual", 0.0), "n": sums.get("n", 0)},
+    }
+
+
+def _parameters_from_1(parameters: Record, likelihood: Record | None) -> Record:
+    gaussian = {"name": "gaussian", "fields": {"noise_variance": parameters["noise_variance"]}}
+    return parameters | {"likelihood": likelihood or gaussian}

@@ -1,0 +1,108 @@
+"""What a fitted model gives for a block of prepared rows, in the target's own units."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dsgp import blas
+from dsgp.approximations import Posterior
+from dsgp.likelihoods import Predictive
+from dsgp.likelihoods.base import Scores
+from dsgp.preparation import Trend
+from dsgp.rows import Rows
+from dsgp.sums import Moments, added
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Most methods are jobs: each gives a row of results for each row, or sums over blocks."""
+
+    posterior: Posterior
+    trend: Trend
+
+    def predictive(self, rows: Rows, noisy: bool, left_out: bool = False) -> Predictive:
+        return self.posterior.predictive(rows, self.trend.at(rows.x), noisy, left_out)
+
+    def targets(self, rows: Rows) -> np.ndarray:
+        """The rows' targets, with the trend put back."""
+        return rows.y + self.trend.at(rows.x)
+
+    def mean(self, rows: Rows) -> np.ndarray:
+        return (self.posterior.mean(rows.x) + self.trend.at(rows.x))[:, None]
+
+    def predict(self, noisy: bool, rows: Rows) -> np.ndarray:
+        """(n, 2): the mean and the standard deviation."""
+        return _mean_and_std(self.predictive(rows, noisy))
+
+    def left_out(self, noisy: bool, rows: Rows) -> np.ndarray:
+        return _mean_and_std(self.predictive(rows, noisy, left_out=True))
+
+    def margin(self, rows: Rows) -> np.ndarray:
+        """For two classes: the z for which the second has the probability Phi(z)."""
+        predictive: Any = self.predictive(rows, True)
+        return predictive.margin[:, None]
+
+    def residual_variance(self, rows: Rows) -> np.ndarray:
+        posterior: Any = self.posterior
+        with posterior.basis.workspace() as space:
+            return posterior.basis.project(rows.x, space).d[:, None]
+
+    def slopes(self, with_std: bool, rows: Rows) -> np.ndarray:
+        """The derivative by each input, and if asked then each derivative's standard deviation."""
+        slopes = self.posterior.slopes(rows.x)
+        if self.trend.slope is not None:
+            slopes += self.trend.slope
+        directions = np.eye(rows.x.shape[1]) if with_std else ()
+        stds = (np.sqrt(self.posterior.slope_variance(rows.x, each)) for each in directions)
+        return np.column_stack([slopes, *stds])
+
+    def score(self, blocks: Iterable[Rows]) -> Scores:
+        """The likelihood's scores, and the moments of the targets. Empty if there is no row."""
+        sums: Scores = {}
+        for rows in blocks:
+            y = self.targets(rows)
+            scores = self.posterior.parameters.likelihood.scores(y, self.predictive(rows, True))
+            sums = added(sums, scores | {"targets": Moments.of_targets(y)})
+        return sums
+
+
+def draw(draws: Callable[[np.ndarray], np.ndarray], trend: Trend, rows: Rows) -> np.ndarray:
+    return draws(rows.x) + np.reshape(trend.at(rows.x), (-1, 1))
+
+
+def _mean_and_std(predictive: Predictive) -> np.ndarray:
+    return np.column_stack([predictive.mean, np.sqrt(predictive.variance)])
+
+
+class OneRow:
+    """`predict` for a single row of numbers, without a pass, whose time would be all Python's."""
+
+    def __init__(self, moments: Callable[..., Any], trend: Trend, noise_variance: float) -> None:
+        self._moments, self._trend, self._noise = moments, trend, noise_variance
+        self._n_inputs, self._shifted = len(trend.origin), bool(trend.origin.any())
+
+    @classmethod
+    def of(cls, posterior: Posterior, trend: Trend) -> "OneRow | None":
+        likelihood = posterior.parameters.likelihood
+        with blas.one_thread:
+            moments = posterior.row_predictor() if likelihood.constant_noise else None
+        return moments and cls(moments, trend, likelihood.noise_variance)
+
+    def predict(self, x: np.ndarray, with_std: bool, noisy: bool) -> tuple[np.ndarray, ...] | None:
+        """The mean, and if asked the standard deviation, each as an array of one value.
+
+        None for a row that needs a pass, to be refused or to be computed with care.
+        """
+        if len(x) != self._n_inputs or not math.hypot(*x.tolist()) < 1e100:
+            return None
+        if self._shifted:
+            x = x - self._trend.origin
+        if (found := self._moments(x, with_std)) is None:
+            return None
+        mean = np.array([found[0] + self._trend.at(x)])
+        if not with_std:
+            return (mean,)
+        return mean, np.array([math.sqrt(found[1] + self._noise if noisy else found[1])])

@@ -1,1 +1,0 @@
-"""Objectives and their gradients, over whatever rows the `reduce` that they are handed covers."""

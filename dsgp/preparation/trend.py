@@ -1,0 +1,57 @@
+"""The prior mean, set by least squares."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from dsgp.rows import Rows
+from dsgp.sums import Moments
+
+TRENDS = ("zero", "constant", "linear")
+
+
+@dataclass(frozen=True)
+class Trend:
+    """The prior mean, intercept + slope @ (x - origin). The GP sees x - origin and y less this."""
+
+    origin: np.ndarray
+    intercept: float
+    slope: np.ndarray | None = None
+
+    @classmethod
+    def fit(cls, kind: str, moments: Moments, *, shift: bool = False) -> Self:
+        """With `shift`, inputs that lie far from zero, such as times, are measured from an end.
+
+        Each of their values is within a factor of two of that end, so the subtraction is exact.
+        """
+        low, high = moments.low[:-1], moments.high[:-1]
+        origin = np.where(shift & (high - low < np.abs(low) / 16), low, 0.0)
+        if kind != "linear":
+            return cls(origin, 0.0 if kind == "zero" else float(moments.mean[-1]))
+        scale = np.where(high > low, moments.std[:-1], 1.0)
+        correlation = moments.scatter[:-1, :-1] / np.outer(scale, scale)
+        slope = np.linalg.lstsq(correlation, moments.scatter[:-1, -1] / scale, 1e-12)[0] / scale
+        return cls(origin, float(moments.mean[-1] - slope @ (moments.mean[:-1] - origin)), slope)
+
+    def at(self, shifted: np.ndarray) -> Any:
+        return self.intercept if self.slope is None else self.intercept + shifted @ self.slope
+
+    def remove(self, rows: Rows) -> Rows:
+        x = rows.x - self.origin if self.origin.any() else rows.x
+        return rows.replace(x=x, y=None if rows.y is None else rows.y - self.at(x))
+
+    def unexplained(self, moments: Moments) -> float:
+        """The mean square of y less the trend. It is kept above y's rounding error."""
+        weights = np.append(np.zeros_like(self.origin) if self.slope is None else -self.slope, 1)
+        offset = moments.mean[-1] - self.at(moments.mean[:-1] - self.origin)
+        found = weights @ moments.scatter @ weights / moments.n + offset**2
+        rounding = 1e-14 * moments.std[-1] ** 2 + (1e-13 * moments.mean[-1]) ** 2
+        return float(max(found, rounding)) or 1e-20
+
+    def to_record(self) -> dict[str, Any]:
+        return {"origin": self.origin, "intercept": self.intercept, "slope": self.slope}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        return cls(record["origin"], record["intercept"], record["slope"])

@@ -1,0 +1,67 @@
+"""The one record in which rows travel, from a file to a model's sums."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+_ARRAYS = "x", "y", "variance", "weight", "exposure", "number"
+_NEUTRAL = {"variance": 0.0, "weight": 1.0, "exposure": 1.0}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Rows:
+    """Rows in float64, with NaN for a missing value. Never write into these arrays.
+
+    A field that the data does not have is None.
+    """
+
+    #: (n, D) inputs. As a source gives them, a text column is one column of level codes.
+    x: np.ndarray
+    #: (n,) targets, or (n, P) for several.
+    y: Any = None
+    #: (n,) known noise variances.
+    variance: np.ndarray | None = None
+    #: (n,) sample weights: a weight of 2 stands for the row twice.
+    weight: np.ndarray | None = None
+    #: (n,) exposures, to which an expected count is proportional.
+    exposure: np.ndarray | None = None
+    #: (n,) positions in the source. A pass fills them in.
+    number: Any = None
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The fields that are present, by name."""
+        found = ((name, getattr(self, name)) for name in _ARRAYS)
+        return {name: values for name, values in found if values is not None}
+
+    def values(self) -> dict[str, np.ndarray]:
+        """The fields that were read from the data: all that are present but `number`."""
+        return {name: values for name, values in self.arrays().items() if name != "number"}
+
+    def replace(self, **arrays: Any) -> "Rows":
+        return replace(self, **arrays)
+
+    def take(self, index: Any) -> "Rows":
+        return Rows(**{name: values[index] for name, values in self.arrays().items()})
+
+    @staticmethod
+    def join(pieces: Sequence["Rows"]) -> "Rows":
+        """The pieces one after another. A field that only some have is neutral in the others."""
+        if len(pieces) == 1:
+            return pieces[0]
+        found = [piece.arrays() for piece in pieces]
+
+        def joined(name: str) -> np.ndarray:
+            return np.concatenate(
+                [f[name] if name in f else np.full(len(f["x"]), _NEUTRAL[name]) for f in found]
+            )
+
+        return Rows(**{name: joined(name) for name in set().union(*found)})
+
+
+#: A step that is applied to each block of a pass, before the job sees it.
+Prepare = Callable[[Rows], Rows]

@@ -1,0 +1,138 @@
+"""The rows of a fit: the source, a random sample of it in memory, and minibatches."""
+
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from dsgp.data import MemorySource, Schema, Source
+from dsgp.kernels import Hint
+from dsgp.passes import Passes
+from dsgp.passes.reductions import distinct_rows
+from dsgp.preparation import Encoding, Preparation
+from dsgp.rows import Prepare, Rows
+from dsgp.training.inducing import distinct
+from dsgp.training.scan import DataScan, scan
+
+#: A pass with no model is cut into the blocks of a model with this many inducing points.
+SCAN_SIZE = 16
+#: Start values are found from this many rows.
+_HINT_ROWS = 2**14
+#: Initial latent values that are made from classes or counts have at least this variance.
+_LEAST_LATENT_VARIANCE = 0.1
+
+
+class Reader:
+    """Makes passes over the first `n_rows` of a source, or over rows held in memory."""
+
+    def __init__(self, source: Source, n_rows: int, client: Any, drop: bool) -> None:
+        self.source, self.n_rows = source, n_rows
+        self._passes = partial(Passes, client=client, drop=drop)
+
+    def whole(self, n_inducing: int, prepare: Prepare) -> Passes:
+        return self._passes(self.source, n_inducing, n_rows=self.n_rows, prepare=prepare)
+
+    def held(self, rows: Rows, n_inducing: int) -> Passes:
+        return self._passes(MemorySource(rows, Schema.unnamed(rows.x.shape[1])), n_inducing)
+
+    def scan(self, encoding: Prepare, sample_size: int, seed: int) -> DataScan:
+        found = scan(self.whole(SCAN_SIZE, encoding), sample_size, seed)
+        if not found.complete or found.moments.n == self.n_rows:
+            return found
+        # Again without the dropped rows, so that the fit equals that of the filtered data.
+        rows = found.in_order()
+        again = scan(self.held(rows, SCAN_SIZE), sample_size, seed)
+        return replace(again, sample=again.sample.replace(number=rows.number[again.sample.number]))
+
+
+class TrainingData:
+    """The rows as the GP sees them. If the sample is all of them, the source is not read again."""
+
+    def __init__(
+        self, reader: Reader, found: DataScan, preparation: Preparation, seed: int
+    ) -> None:
+        self.reader, self.scan, self.preparation, self.seed = reader, found, preparation, seed
+        self.n_rows, self.n_sample = found.moments.n, len(found.sample)
+        order = np.argsort(found.sample.number)
+        # Prepared in the source's order, so that an error names the first bad row.
+        in_order = preparation.of_encoded(found.sample.take(order))
+        #: In random order.
+        self.sample = in_order.take(np.argsort(order))
+        #: All rows, if the sample holds them.
+        self.in_order = in_order if found.complete else None
+        self._last: tuple[tuple[int, int], Passes] | None = None
+        self._buffer: tuple[int, Rows] | None = None
+
+    @cached_property
+    def latent_sample(self) -> Rows:
+        """The sample, with a guess at the latent function in place of each target."""
+        return self.sample.replace(y=self.preparation.likelihood.initial_latent(self.sample))
+
+    @cached_property
+    def hint(self) -> Hint:
+        """What a kernel is told of the data."""
+        rows, moments, std = self.latent_sample, self.scan.moments, self.scan.moments.std[:-1]
+        if self.preparation.likelihood.target == "number":
+            variance = self.preparation.trend.unexplained(moments)
+        else:
+            variance = max(float(np.mean(rows.y**2)), _LEAST_LATENT_VARIANCE)
+        hint = Hint(rows.x[:_HINT_ROWS], rows.y[:_HINT_ROWS], variance, std, np.ones_like(std))
+        return with_names(hint, self.preparation.encoding, self.reader.source.schema.named)
+
+    def passes(self, n: int, n_inducing: int) -> Passes:
+        """Over all rows if n is `n_rows`, or else over the first n of the sample.
+
+        The last one is kept, since it may have sent its rows to a cluster.
+        """
+        if not self._last or self._last[0] != (n, n_inducing):
+            self._last = (n, n_inducing), self.new_passes(n, n_inducing)
+        return self._last[1]
+
+    def new_passes(self, n: int, n_inducing: int) -> Passes:
+        if n < self.n_rows:
+            return self.reader.held(self.sample.take(slice(n)), n_inducing)
+        if self.in_order:
+            return self.reader.held(self.in_order, n_inducing)
+        return self.reader.whole(n_inducing, self.preparation)
+
+    def batch(self, number: int, n: int, n_inducing: int) -> Passes:
+        """Over a minibatch of n random rows, which is the same each time for the same number.
+
+        Minibatches are cut from a buffer of random rows, which one read of the source refills. So
+        each is a fair sample of the whole, however the source is sorted and chunked.
+        """
+        length = self.n_rows if self.in_order else max(self.n_sample, n)
+        refill, place = divmod(number, length // n)
+        if not self._buffer or self._buffer[0] != refill:
+            self._buffer = refill, self._random_rows(refill, length)
+        rows = self._buffer[1]
+        batch = rows.take(np.arange(place * n, place * n + n) % len(rows))
+        return self.reader.held(batch, n_inducing)
+
+    def distinct_inputs(self, limit: int) -> np.ndarray | None:
+        """The source's distinct inputs, up to `limit` + 1. None if the sample alone has more."""
+        x = self.sample.x[distinct(self.sample.x, limit + 1)]
+        if len(x) > limit:
+            return None
+        if self.in_order:
+            return x
+        job = partial(distinct_rows, x.shape[1], limit + 1)  # a rare one may not have been drawn
+        x = np.vstack([x, self.new_passes(self.n_rows, SCAN_SIZE).reduce(job, cost=0).values])
+        return x[distinct(x, limit + 1)]
+
+    def _random_rows(self, refill: int, length: int) -> Rows:
+        seed, preparation = self.seed + 1 + refill, self.preparation
+        if self.in_order:
+            return self.in_order.take(np.random.default_rng(seed).permutation(self.n_rows))
+        return preparation.of_encoded(self.reader.scan(preparation.encoding, length, seed).sample)
+
+
+def with_names(hint: Hint, encoding: Encoding, named: bool) -> Hint:
+    """The hint, with each input's name, kind and source column."""
+    return replace(
+        hint,
+        names=tuple(encoding.names) if named else (),
+        is_time=tuple(column.kind == "time" for column in encoding.input_columns),
+        owners=tuple(encoding.source_column),
+    )
