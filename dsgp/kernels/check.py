@@ -37,7 +37,7 @@ def check_kernel(kernel: Kernel, n_features: int = 3, *, random_state: int = 0) 
     single = kernel.cross(a, b, Workspace(np.float32, 1e-5))[0]
     _agree("float32 and float64", single, oblong, 1e-3)
     # A fit meets these short cuts: reused buffers, a memo, and no gradient by the second input.
-    quick = Workspace(tolerance=1e-12, both=not kernel.one_sided, memo={}).reusing([])
+    quick = Workspace(tolerance=1e-12, both=not kernel.one_sided, memo={})
     kernel.cross(a, b[::-1].copy(), quick)
     quick.reset()
     again, quick_backward = kernel.cross(a, b, quick)

@@ -48,10 +48,15 @@ class Encoding:
         if all(column.kind != "text" for column in self.columns):
             return rows
         inputs: list[Any] = [
-            values[:, None] == np.arange(len(column.levels)) if column.kind == "text" else values
+            _indicators(values, len(column.levels)) if column.kind == "text" else values
             for column, values in zip(self.columns, rows.x.T, strict=True)
         ]
         return rows.replace(x=np.ascontiguousarray(np.column_stack(inputs), float))
+
+
+def _indicators(codes: np.ndarray, n_levels: int) -> np.ndarray:
+    """(n, n_levels), with NaN throughout a row whose code is missing."""
+    return (codes[:, None] == np.arange(n_levels)) + 0 * codes[:, None]
 
 
 def _input_names(column: Column) -> list[str]:

@@ -5,6 +5,7 @@ import numpy as np
 import zarr
 
 from dsgp.data import Rows, as_source
+from dsgp.preparation import Encoding
 
 
 def problem(n=2000, d=3, seed=0):
@@ -33,7 +34,7 @@ def rows_of(source, seed=0, get=None):
     for batch in batches:
         assert batch.x.dtype == np.float64
         assert batch.x.flags.c_contiguous
-    return Rows.join(batches)
+    return Encoding(source.schema.columns)(Rows.join(batches))
 
 
 def read(*data, target=True, schema=None):

@@ -10,6 +10,7 @@ import pytest
 import scipy.sparse
 
 from dsgp.data import Schema, as_source, describe, open_data
+from dsgp.preparation import Encoding
 from tests.data.helpers import assert_rows, problem, read, rows_of, write_group
 
 X, Y = problem()
@@ -133,7 +134,7 @@ def test_mappings_and_records_have_names():
     columns = {"a": X[:, 0], "b": X[:, 1], "t": Y}
     for data in (columns, np.rec.fromarrays(columns.values(), names=list(columns))):
         source = as_source(data, "t", target=True)
-        assert source.schema.input_names == ["a", "b"]
+        assert Encoding.of(source.schema).names == ["a", "b"]
         assert_rows(rows_of(source), X[:, :2], Y)
 
 

@@ -10,6 +10,7 @@ import xarray as xr
 import zarr
 
 from dsgp.data import ZarrOutput, as_source, check_output, convert, write_netcdf, write_table
+from dsgp.preparation import Encoding
 from tests.data.helpers import assert_rows, problem, read, write_group
 
 VALUES, Y = problem(100_000, 2)
@@ -159,7 +160,7 @@ def test_the_first_version_of_a_converted_store_opens_and_a_newer_one_is_refused
     ]
     group["X"].attrs["dsgp"] = {"version": 1, "named": True, "columns": columns}
     source = as_source("data.zarr", target=True)
-    assert source.schema.input_names == ["site=east", "site=west", "when"]
+    assert Encoding.of(source.schema).names == ["site=east", "site=west", "when"]
     assert_rows(read("data.zarr"), [[1, 0, 60], [0, 1, 120]], [3, 4])
     group["X"].attrs["dsgp"] = {"version": 2}
     with pytest.raises(ValueError, match="newer dsgp"):

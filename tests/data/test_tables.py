@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 from dsgp.data import Rows, as_source, convert, describe, open_data
+from dsgp.preparation import Encoding
 from tests.data.helpers import assert_rows, read, rows_of
 
 RNG, N = np.random.default_rng(0), 300
@@ -34,7 +35,7 @@ SCHEMA = as_source(FRAME, "price", target=True).schema
 
 def check(data, **options):
     source = as_source(open_data(data, y="price", **options), target=True)
-    assert source.schema.input_names == NAMES
+    assert Encoding.of(source.schema).names == NAMES
     assert_rows(rows_of(source), X, Y)
     assert_rows(read(open_data(data, **options), schema=SCHEMA), X, Y)
 
@@ -114,7 +115,7 @@ def test_a_column_with_no_values_is_missing_whatever_its_kind(name, inputs):
 
 def test_categories_that_are_numbers():
     schema = as_source(pd.DataFrame({"k": pd.Categorical([3, 1, 3])}), target=False).schema
-    assert schema.input_names == ["k=1", "k=3"]
+    assert Encoding.of(schema).names == ["k=1", "k=3"]
     for data in (pd.DataFrame({"k": [1, 3]}), write("k\n1\n3.0\n")):
         assert_rows(read(data, target=False, schema=schema), np.eye(2))
     schema = as_source(pd.DataFrame({"k": pd.Categorical([True, False])}), target=False).schema

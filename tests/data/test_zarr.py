@@ -12,6 +12,7 @@ from zarr.storage import LocalStore, MemoryStore, ZipStore
 from dsgp.data import Rows, Schema, as_source, convert, open_data
 from dsgp.data.readers.zarr.array import StoredArray
 from dsgp.data.storage import cache
+from dsgp.preparation import Encoding
 from tests.data.helpers import assert_rows, problem, read, rows_of, write_group
 
 X, Y = problem()
@@ -96,7 +97,7 @@ def test_an_array_for_each_column():
     site = np.array(["b", "a"] * 1000, np.dtypes.StringDType())
     write_group("data.zarr", a=X[:, 0], site=site, t=Y, v=Y / 9)
     source = as_source(open_data("data.zarr", y="t", y_variance="v"), target=True)
-    assert source.schema.input_names == ["a", "site=a", "site=b"]
+    assert Encoding.of(source.schema).names == ["a", "site=a", "site=b"]
     expected = np.c_[X[:, 0], site == "a", site == "b"]
     assert_rows(rows_of(source), expected, Y)
     later = read("data.zarr", schema=source.schema)
