@@ -18,6 +18,7 @@ from dsgp.training.inducing import STRATEGIES
 
 #: These say when to stop or what to show, not what the model is.
 _INCIDENTAL = ("max_iter", "tol", "max_time", "verbose", "warm_start")
+_SINCE_VERSION_2 = ("n_neighbors", "noise", "target_transform", "dispersion")
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,11 @@ class Settings:
     missing: str = "error"
     random_state: Any = 0
     verbose: bool | str = "auto"
+    # Format version 1 had none of these. Each default is what a version 1 model did.
+    n_neighbors: int | str = "auto"
+    noise: Any = "gaussian"
+    target_transform: Any = None
+    dispersion: Any = None
 
     @property
     def held(self) -> frozenset[str]:
@@ -110,9 +116,14 @@ class Settings:
         built: dict[str, Any] = {"kernel": kernel, "fixed": tuple(record["fixed"])}
         return cls(**record | built)
 
-    def identity(self) -> dict[str, str]:
-        """A digest of each setting that makes this the model that it is."""
-        return {k: digest(v) for k, v in self.to_record().items() if k not in _INCIDENTAL}
+    def identity(self) -> dict[str, str | None]:
+        """A digest of each setting that shapes the model.
+
+        One that version 1 lacks is None at its default, as it is in a checkpoint of that version.
+        """
+        record = {k: v for k, v in self.to_record().items() if k not in _INCIDENTAL}
+        unset = (k for k in _SINCE_VERSION_2 if record[k] == getattr(Settings, k))
+        return {k: digest(v) for k, v in record.items()} | dict.fromkeys(unset)
 
 
 def check_missing(missing: Any) -> bool:

@@ -96,7 +96,7 @@ def test_numbered_columns_have_no_names():
 def test_an_unseen_level_is_missing():
     source = as_source(FRAME[:2].assign(site=["north", "west"]), target=False, schema=SCHEMA)
     np.testing.assert_array_equal(rows_of(source).x[:, 1:4], [[np.nan] * 3, [0, 0, 1]])
-    assert "column 'site', row 0" in source.locate("x", 0, 2)
+    assert "column 'site', row 0" in source.locate("x", 0, 1)
 
 
 @pytest.mark.parametrize(("name", "inputs"), [("when", [0]), ("site", [1, 2, 3]), ("wet", [5])])
@@ -269,7 +269,7 @@ def test_a_worker_that_cannot_see_the_scratch_file_parses_for_itself(workers, mo
     source = as_source(write(SAVED["day first"]), "price", target=True)
     monkeypatch.setattr("dsgp.data.storage.spill.Path", lambda path: Path("on another host"))
     rows = Rows.join(workers.submit(list, source.parts([(9, 200)])[1][0]).result())
-    assert_rows(rows, X[9:200], Y[9:200])
+    assert_rows(Encoding.of(source.schema)(rows), X[9:200], Y[9:200])
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])

@@ -39,7 +39,7 @@ def test_a_loaded_model_is_the_same_model(estimator, tmp_path):
 
 def test_the_file_is_json_and_plain_arrays(saved):
     with zipfile.ZipFile(saved) as archive:
-        assert json.loads(archive.read("dsgp.json"))["version"] == 1
+        assert json.loads(archive.read("dsgp.json"))["version"] == 2
         arrays = [name for name in archive.namelist() if name != "dsgp.json"]
         assert all(
             np.load(archive.open(name), allow_pickle=False).dtype.kind in "fb" for name in arrays

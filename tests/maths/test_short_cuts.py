@@ -99,7 +99,7 @@ def test_the_projection_cache_changes_no_bit(method, dtype, capacity, monkeypatc
 
 
 @pytest.mark.parametrize("method", dense.METHODS)
-@pytest.mark.parametrize("length", [0.3, 0.7], ids=["short form", "plain form"])
+@pytest.mark.parametrize("length", [0.3, 0.85], ids=["short form", "plain form"])
 def test_float32_gradients_are_within_a_hundredth_of_the_plain_ones(method, length):
     x, y = dense.wavy(5000)
     gp = at_start(points(30), kernel=K.SquaredExponential(length, 1.0), jitter=1e-6).fit(x, y)

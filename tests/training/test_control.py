@@ -75,7 +75,7 @@ def test_max_time_leaves_room_for_the_last_pass(cores, limit, monkeypatch):
     def timed(function, passes):
         def wrapped(*arguments):
             result = function(*arguments)
-            n = (result[0] if passes > 1 else result).sums["n"]
+            n = arguments[1].n_rows
             clock[0] += passes * 1e-6 * n / (cores if n == 200_000 else 1)
             return result
 
