@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dsgp.data import as_source, describe, open_data
+from dsgp.data import as_source, convert, describe, open_data
 from dsgp.data.readers.fields import Options
 from dsgp.data.readers.formats import open_any
 from dsgp.data.text import levels
+from tests.data.helpers import assert_rows, read
 
 
 def saved(cells, separator=",", name="data.csv"):
@@ -113,6 +114,18 @@ def test_declared_categories():
     assert cells_of(saved(cells), categorical=("a",), na_values=("-9",)) == ["007", "7", None, None]
 
 
+def test_fortran_exponents():
+    assert cells_of(saved(["1.5D+03", "-2.5d-01"])) == [1500, -0.25]
+
+
+def test_a_converted_store_whose_commonest_spelling_is_not_the_models():
+    schema = as_source(saved(["North", "North", "north", "south"]), target=False).schema
+    expected = read(saved(["north", "South"]), target=False, schema=schema).x
+    convert("data.csv", "data.zarr")
+    assert np.isfinite(expected).all()
+    assert_rows(read("data.zarr", target=False, schema=schema), expected)
+
+
 def test_a_level_for_each_row():
     cells = [f"N{i:x}Q" for i in range(60_000)]
     assert cells_of(saved(cells)) == cells
@@ -131,7 +144,14 @@ def test_too_many_levels_spoil_only_their_own_column(monkeypatch):
 
 @pytest.mark.parametrize(
     "cells",
-    [["$1,200", "$950", "-$15"], ["1.5k", "2.5M", "12k"], ["USD 1.50", "USD 2.25"], ["(1.5)", "2"]],
+    [
+        ["$1,200", "$950", "-$15"],
+        ["1.5k", "2.5M", "12k"],
+        ["USD 1.50", "USD 2.25"],
+        ["(1.5)", "2"],
+        ["<0.5", "<0.1", "1.2"],
+        ["45°30'N", "46°10'N"],
+    ],
 )
 def test_amounts_do_not_become_levels(cells):
     with pytest.raises(ValueError, match="is not a number"):
@@ -173,7 +193,16 @@ def test_quarters():
     assert found == [utc(2018, 1, 1), utc(2018, 4, 1), utc(2018, 10, 1)]
 
 
-@pytest.mark.parametrize("cell", ["31 janv. 2024", "2024-W05", "2024-01-31 10:00 EST"])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "31 janv. 2024",
+        "2024-W05",
+        "10:00 01/02/2024",
+        "2024-01-31 10:00 EST",
+        "2024-01-31 10:00 CET",
+    ],
+)
 def test_dates_that_cannot_be_read_do_not_become_levels(cell):
     with pytest.raises(ValueError, match=r"is not a time.*date_format"):
         cells_of(saved([cell]))

@@ -6,10 +6,12 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from dsgp.data.levels import LevelIndex
 from dsgp.data.schema import DURATION, Column, Kind, Role
 from dsgp.data.storage.location import Location
 
@@ -315,7 +317,12 @@ def side_by_side(columns: Sequence[np.ndarray]) -> np.ndarray:
     return out
 
 
+@lru_cache(maxsize=16)  # it is needed for every batch, and there may be a million levels
+def _recoding(levels: tuple[str, ...], wanted: tuple[str, ...]) -> np.ndarray:
+    return np.array([*map(LevelIndex(wanted).code, levels), np.nan])
+
+
 def recode(codes: np.ndarray, levels: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
     """Positions among `levels` as positions among `wanted`, or NaN for what is not there."""
-    table = np.array([*(wanted.index(t) if t in wanted else np.nan for t in levels), np.nan])
+    table = _recoding(tuple(levels), tuple(wanted))
     return table[np.nan_to_num(codes, nan=-1).astype(np.intp)]

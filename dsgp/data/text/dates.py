@@ -31,15 +31,19 @@ DATE_LIKE = re.compile(
     r"(?i)^(\d{4}-(0[1-9]|1[0-2])$"  # 2024-01
     r"|\d{4}[-/.]\d\d?[-/.]\d\d?(\D|$)|\d{8}T\d"  # 2024-01-31, 20240131T12
     r"|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d(\D|$)"  # 31.01.2024, 1/31/24
+    r"|[\d:]{4,8},? \d+[-/.]\d+[-/.]\d+$"  # 10:00 31/01/2024
     r"|[0-3]\d[-.][0-3]\d[-.]\d\d( |$)"  # 31.01.24
     rf"|([a-z]+,? )?(\d\d?(st|nd|rd|th)?[-/. ]*)?{_MONTH}[-/. ,]*"  # Wed, 31 Jan 2024, Jan 31 2024
-    r"(\d\d?(st|nd|rd|th)?[-/, ]+([\d:]+ )?)?\d{4}(\D|$)"
+    r"(\d\d?(st|nd|rd|th)?[-/, ]+([\d:]+ (\S+ )?)?)?\d{4}(\D|$)"
     rf"|\d{{4}}[-/. ]?{_MONTH}([-/. ]\d|$)|(\d\d?[- ])?{_MONTH}-\d\d( |$)"  # 2024-Jan, Jan-24
     r"|\d\d?\.? [^\d\s]{3,9} (19|20)\d\d$|\d{4}年\d"  # 31 janv. 2024
     rf"|{_MONTH_NUMBER}[-/](19|20)\d\d$|Q[1-4][-/ ]?(19|20)\d\d$"  # 01/2024, Q1 2024
     r"|(19|20)\d\d(M[01]\d|[-/ ]?Q[1-4]|-W\d\d(-\d)?)$)"  # 2024M01, 2024Q1, 2024-W05
 )
-_ZONE = r"(?i)(?:\d:\d\d|T\d\d)[\d:.,]*\s*(?:[ap]m)?\s*(?P<zone>Z|UTC|GMT|[-+]\d\d:?(?:\d\d)?)\b"
+_ZONE = (
+    r"(?:\d:\d\d|\dT\d\d)[\d:.,]*\s*(?i:[ap]m)?\s*"
+    r"(?P<zone>[Zz]|[A-Z]{3,4}|[A-Z]\w+/\w+|(?:UTC|GMT)?[-+]\d\d:?(?:\d\d)?)(?: \d{4})?$"
+)
 #: A zone whose offset is zero.
 _UTC = "(?i)^(Z|(Etc/)?(UTC|GMT)|[-+]00:?(00)?)$"
 
@@ -124,11 +128,17 @@ def read_times(text: pa.Array, day_first: Callable[[], bool | None]) -> np.ndarr
 
 
 def _format_of(cell: str) -> str | None:
-    """The `strptime` format of a cell, if it has a whole year and no doubt about day and month."""
+    """The `strptime` format of a cell, if it leaves no doubt about the year, day or zone."""
     import pandas as pd
 
     # pandas knows a 12-hour clock only where it agrees with a 24-hour one, and in capitals.
     sample = re.sub(r"(?i)\d\d?(:[\d:.]+ ?)[ap]m", r"11\1AM", cell)
     sample = re.sub(f"(?i){_MONTH}", lambda month: month[0].capitalize(), sample)
+    # Before version 3, it knows only recent years. The calendar repeats every 400.
+    year = r"(?<!\d)\d{4}(?!\d)"
+    sample = re.sub(year, lambda found: str(1800 + (int(found[0]) - 1800) % 400), sample, count=1)
     found = pd.tseries.api.guess_datetime_format(sample)
-    return found if found and "%Y" in found and not re.search("%Y.%d.%m", found) else None
+    if not found or "%Y" not in found or re.search("%Y.%d.%m", found):
+        return None
+    # A name such as CST stands for several zones, and `GMT+1` has two opposite meanings.
+    return None if "%Z" in found and not re.search(r"\b(UTC|GMT)( |$)", cell) else found

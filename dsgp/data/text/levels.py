@@ -1,6 +1,5 @@
 """The levels of a text column, each numbered when it first turns up."""
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,9 +7,11 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from dsgp.data.levels import LevelIndex, level_key
 from dsgp.data.schema import MAX_LEVELS
-from dsgp.data.text.cells import quoted, to_numpy
+from dsgp.data.text.cells import matches, quoted, to_numpy
 
 #: Among more levels than this, short codes that differ only in letter case are taken as meant.
 _FEW_LEVELS = 50
@@ -37,13 +38,12 @@ class Levels:
         return {self._key(level): code for code, level in enumerate(self.spellings)}
 
     @cached_property
-    def _spelt(self) -> dict[str, int]:
-        """The code of each fixed level, by its own spelling."""
-        return {level: code for code, level in enumerate(self.spellings)}
+    def _index(self) -> LevelIndex:
+        return LevelIndex(self.spellings)
 
     def __getstate__(self) -> dict[str, object]:
         return {
-            name: value for name, value in vars(self).items() if name not in ("_codes", "_spelt")
+            name: value for name, value in vars(self).items() if name not in ("_codes", "_index")
         }
 
     def encode(self, text: pa.Array) -> np.ndarray:
@@ -53,7 +53,7 @@ class Levels:
         index = to_numpy(encoded.indices.fill_null(distinct))
         counts = np.bincount(index, minlength=distinct).tolist()
         cells = _tidied(encoded.dictionary)
-        codes = map(self._find, cells) if self.fixed else map(self.add, cells, counts)
+        codes = map(self._index.code, cells) if self.fixed else map(self.add, cells, counts)
         return np.append(np.fromiter(codes, float, distinct), np.nan)[index]
 
     def add(self, level: str, count: int) -> float:
@@ -103,26 +103,14 @@ class Levels:
                     "or --categorical"
                 )
 
-    def _find(self, level: str) -> float:
-        code = self._spelt.get(level)
-        return self._codes.get(self._key(level), np.nan) if code is None else code
-
     def _key(self, level: str) -> str:
-        """What the spellings of one level share."""
-        if self.exact:
-            return level
-        key = as_category(level).removesuffix(".") or level
-        # Case is part of the meaning in `Co` and `CO`, or in `AaBb`.
-        if len(key) > 2 and (key.isupper() or not re.search("[a-z][A-Z]", key)):
-            key = key.casefold()
-        return level if key == level else key  # one string in memory, not two
+        return level if self.exact else level_key(level)
 
 
-def as_category(level: str) -> str:
-    """`2.0` or `True`, as a file has them, spelt as the level that such a category gets."""
-    if level.endswith("0") and "." in level:
-        return re.sub(r"^(-?\d+)\.0+$", r"\1", level)
-    return level.lower() if level in ("True", "TRUE", "False", "FALSE") else level
+def as_categories(text: pa.Array) -> pa.Array:
+    """`2.0` and `True`, as a file has them, spelt as the levels that such categories get."""
+    text = pc.if_else(matches(text, "(?i)^(true|false)$"), pc.utf8_lower(text), text)
+    return pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
 
 
 def _tidied(cells: pa.Array) -> Iterator[str]:

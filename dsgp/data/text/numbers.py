@@ -11,18 +11,22 @@ from dsgp.data.text.cells import CellError, matches, to_numpy
 
 #: What may stand between groups of three digits, beside a point or a comma.
 _SPACERS = " \u00a0\u202f'"
+#: Fortran writes `1.5D+03`.
+_EXPONENT = r"(e[-+]?|d[-+])\d+"
 
 
 def _number(point: str, group: str) -> str:
     whole = rf"(\d+|[1-9]\d{{0,2}}([{group}{_SPACERS}]\d{{3}})+)"
-    return rf"(?i)^[-+]?(({whole}([{point}]\d*)?|[{point}]\d+)(e[-+]?\d+)?|inf|infinity)$"
+    return rf"(?i)^[-+]?(({whole}([{point}]\d*)?|[{point}]\d+)({_EXPONENT})?|inf|infinity)$"
 
 
 #: A number that can be read, by its decimal mark.
 NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
-_DIGITS = r"[-+\u2212(]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?[-)]?"
+_DIGITS = rf"[-+\u2212(]?[.,]?\d[\d.,'\s]*({_EXPONENT})?[-)]?"
 #: What is meant as a number, even if it cannot be read, such as `(1.5)` or `12,34,567`.
 NUMBER_LIKE = re.compile(rf"(?i){_DIGITS}|[-+]?inf|true|false")
+#: A number with something added, where `#` stands for its digits: `$5`, `<0.5`, `5 kg`, `45°30'N`.
+_AMOUNT = r"[-(]?([$€£¥₹<>~]|[A-Z]{3} ) ?#[kKMB)]?|#\s?[^#]{1,6}|#°.*"
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
@@ -36,16 +40,14 @@ def are_amounts(cells: list[str]) -> bool:
     """Whether most of these different cells are numbers with a unit or a currency sign."""
     forms = [re.sub(r"[-+]?\d[\d.,]*", "#", cell) for cell in cells]
     amounts = [
-        (cell, form)
-        for cell, form in zip(cells, forms, strict=True)
-        if re.fullmatch(r"[-(]?([$€£¥₹]|[A-Z]{3} ) ?#[kKMB)]?|#\s?[^#]{1,6}", form)
+        (cell, form) for cell, form in zip(cells, forms, strict=True) if re.fullmatch(_AMOUNT, form)
     ]
     if len(amounts) < 2 or 2 * len(amounts) <= len(cells):
         return False
     # A few whole amounts, such as `36 months` and `60 months`, serve well as levels.
     alike = sum(form == amounts[0][1] for _, form in amounts)
     many = alike > 10 and 2 * alike > len(cells) and not amounts[0][1][0].isalpha()
-    return many or any(re.search(r"\d[.,]\d", cell) for cell, _ in amounts)
+    return many or any(re.search(r"\d[.,°]\d", cell) for cell, _ in amounts)
 
 
 def read_plain(text: pa.Array, decimal: str) -> np.ndarray | None:
@@ -66,6 +68,7 @@ def read_numbers(text: pa.Array, decimal: str) -> np.ndarray:
     fits = matches(text, NUMBER[decimal])
     thousands = f"[{_SPACERS}{'.,'.replace(decimal, '')}]"
     plain = pc.replace_substring_regex(text.filter(fits), thousands, "")
+    plain = pc.replace_substring_regex(plain, "[dD]", "e")
     values = np.full(len(text), np.nan)
     values[fits] = to_numpy(pc.replace_substring(plain, ",", ".").cast(pa.float64()))
     values[matches(text, "(?i)^true$")], values[matches(text, "(?i)^false$")] = 1, 0

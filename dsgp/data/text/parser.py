@@ -24,7 +24,7 @@ from dsgp.data.text.cells import (
     without,
 )
 from dsgp.data.text.forms import SAMPLE_CELLS, Form, commonest_form, form_of
-from dsgp.data.text.levels import Levels
+from dsgp.data.text.levels import Levels, as_categories
 
 #: Names a row of a batch, for a message.
 Where = Callable[[int], str]
@@ -194,8 +194,8 @@ class Parser:
                 return values
             self._has_words = True  # a cast that fails is slow, so later batches skip it
         text = without(pc.utf8_trim_whitespace(text), ["", *blanks])
-        if self._declared:  # a column of whole numbers with a gap is often saved as 1.0, 2.0, ...
-            text = without(pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1"), blanks)
+        if self._declared:
+            text = without(as_categories(text), blanks)
         if self.kind in (None, "text") and "NA" in self._words and not self._has_na:
             self._has_na = pc.index(text, "NA").as_py() >= 0
         text = without(text, self._words)
