@@ -1,6 +1,6 @@
 """What the readers of numbers, times and levels share. They take cells as Arrow strings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,9 @@ NO_VALUE = frozenset({"", "-nan", "none", *map(str.lower, MISSING_WORDS)})
 LONGEST_VALUE = 100
 #: A message quotes at most this many characters of a cell.
 QUOTED_CHARACTERS = 80
+
+#: Gives all the batches of a column, for what one batch cannot tell.
+Batches = Callable[[], Iterable[pa.Array]]
 
 
 class CellError(ValueError):

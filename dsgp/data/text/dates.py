@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dsgp.data.readers.fields import as_numbers
-from dsgp.data.text.cells import CellError, groups, matches, to_numpy
+from dsgp.data.text.cells import Batches, CellError, groups, matches, to_numpy
 
 _YEAR_LAST = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4})"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?"
@@ -48,6 +48,36 @@ _ZONE = (
 _UTC = "(?i)^(Z|(Etc/)?(UTC|GMT)|[-+]00:?(00)?)$"
 
 
+class TimeReader:
+    """Reads the batches of one column, by `date_format` wherever any cell of a batch fits it.
+
+    `remembered` says whether the day came first in a model's training data.
+    """
+
+    def __init__(self, date_format: str | None, remembered: bool | None) -> None:
+        self.date_format, self._remembered = date_format, remembered
+        #: Whether 01/02/2024 starts with the day, once a cell has raised the question.
+        self.day_first: bool | None = None
+
+    def read(self, text: pa.Array, rest: Batches) -> np.ndarray:
+        if self.date_format:
+            values = read_formatted(text, self.date_format)
+            if not np.isnan(values).all():
+                return values
+        return _read_usual(text, lambda: self._day_order(text, rest))
+
+    def _day_order(self, text: pa.Array, rest: Batches) -> bool | None:
+        """By the format, else by any cell of the column, else as remembered."""
+        if self.day_first is None:
+            self.day_first = _format_day_first(self.date_format)
+        if self.day_first is None:
+            self.day_first = _proven_day_first(text)
+        if self.day_first is None:
+            proofs = (_proven_day_first(batch.cast(pa.large_string())) for batch in rest())
+            self.day_first = next((p for p in proofs if p is not None), self._remembered)
+        return self.day_first
+
+
 def seconds(array: pa.Array) -> np.ndarray:
     """Arrow's timestamps or durations in seconds. Timestamps count from 1970 in UTC."""
     return as_numbers(to_numpy(array.view(pa.duration(array.type.unit))))[:, 0]
@@ -68,14 +98,14 @@ def zones(text: pa.Array) -> dict[str, int]:
     return {zone_name(zone): pc.index(found, zone).as_py() for zone in reversed(written)}
 
 
-def proven_day_first(text: pa.Array) -> bool | None:
+def _proven_day_first(text: pa.Array) -> bool | None:
     """Whether dates such as 01/02/2024 start with the day, if any of these tells."""
     if matches(text, r"^\s*((1[3-9]|[23]\d)[-/]|\d\d?\.)\d\d?[-/.]\d{4}").any():
         return True
     return False if matches(text, r"^\s*\d\d?[-/](1[3-9]|[23]\d)[-/]\d{4}").any() else None
 
 
-def format_day_first(date_format: str | None) -> bool | None:
+def _format_day_first(date_format: str | None) -> bool | None:
     """Whether a `strptime` format such as `%d/%m/%Y` starts with the day, or with the month."""
     found = re.search(r"%([dm]).%[dm].%[yY]", date_format or "")
     return found[1] == "d" if found else None
@@ -95,7 +125,7 @@ def read_formatted(text: pa.Array, date_format: str) -> np.ndarray:
     return values
 
 
-def read_times(text: pa.Array, day_first: Callable[[], bool | None]) -> np.ndarray:
+def _read_usual(text: pa.Array, day_first: Callable[[], bool | None]) -> np.ndarray:
     """Times in any usual spelling. `day_first` is called only if the year of some comes last."""
     for zone in (None, "UTC"):
         # Not nanoseconds, at which some versions of Arrow wrap round before 1677 and after 2262.
@@ -137,8 +167,11 @@ def _format_of(cell: str) -> str | None:
     # Before version 3, it knows only recent years. The calendar repeats every 400.
     year = r"(?<!\d)\d{4}(?!\d)"
     sample = re.sub(year, lambda found: str(1800 + (int(found[0]) - 1800) % 400), sample, count=1)
+    if re.search(r"(?<![\d:])\d\d?[-/.]\d\d?[-/.]\d{4}", sample):
+        return None  # pandas would guess which is the day
     found = pd.tseries.api.guess_datetime_format(sample)
     if not found or "%Y" not in found or re.search("%Y.%d.%m", found):
         return None
     # A name such as CST stands for several zones, and `GMT+1` has two opposite meanings.
-    return None if "%Z" in found and not re.search(r"\b(UTC|GMT)( |$)", cell) else found
+    named = re.search("%Z|[A-Z]{3}", found)  # before version 3, pandas keeps the name as it is
+    return None if named and not re.search(r"\b(UTC|GMT)( |$)", cell) else found

@@ -29,6 +29,41 @@ NUMBER_LIKE = re.compile(rf"(?i){_DIGITS}|[-+]?inf|true|false")
 _AMOUNT = r"[-(]?([$€£¥₹<>~]|[A-Z]{3} ) ?#[kKMB)]?|#\s?[^#]{1,6}|#°.*"
 
 
+class NumberReader:
+    """Reads one column's batches. A decimal mark may be `given`, or `remembered` by a model."""
+
+    def __init__(self, given: str | None, remembered: str | None) -> None:
+        self._given, self._remembered = given, remembered
+        #: The mark to remember. A point is worth it only where `1.234` would be in doubt.
+        self.decimal = remembered
+        self.start_file(set(), None)
+
+    def start_file(self, marks: set[str], separator: str | None) -> None:
+        """The next batches are from a file whose first rows prove these decimal marks."""
+        #: The decimal mark, if it is certain.
+        self._mark = self._given or (next(iter(marks)) if len(marks) == 1 else None)
+        #: The mark by which to read `1.234` if no other cell tells.
+        self._fallback = None if self._remembered == separator else self._remembered
+        #: Cells with no comma among them have decimal points.
+        self._points = not marks and separator != ";" and self._remembered != ","
+        if self._given or self._mark == "," or (self._mark and separator == ";"):
+            self.decimal = self._mark
+
+    def read_plain(self, text: pa.Array) -> np.ndarray | None:
+        mark = self._mark or ("." if self._points else None)
+        return read_plain(text, mark or ".") if mark or not matches(text, "[.,]").any() else None
+
+    def read(self, text: pa.Array) -> np.ndarray:
+        if (values := self.read_plain(text)) is not None:
+            return values
+        if self._mark or (self._points and not matches(text, ",").any()):
+            return _read_marked(text, self._mark or ".")
+        values, proven = _read_either_mark(text, self._fallback)
+        self._fallback = proven or self._fallback
+        self.decimal = proven if proven == "," else self.decimal
+        return values
+
+
 def decimal_marks(cells: Iterable[str]) -> set[str]:
     """The decimal marks that these cells prove: `1,5` proves a comma, and `1,500` nothing."""
     patterns = {mark: re.compile(pattern) for mark, pattern in NUMBER.items()}
@@ -62,7 +97,7 @@ def read_plain(text: pa.Array, decimal: str) -> np.ndarray | None:
         return None
 
 
-def read_numbers(text: pa.Array, decimal: str) -> np.ndarray:
+def _read_marked(text: pa.Array, decimal: str) -> np.ndarray:
     """Numbers with this decimal mark and any thousands marks. True and false are 1 and 0."""
     text = pc.replace_substring(text, "\u2212", "-")
     fits = matches(text, NUMBER[decimal])
@@ -75,12 +110,12 @@ def read_numbers(text: pa.Array, decimal: str) -> np.ndarray:
     return values
 
 
-def read_either_mark(text: pa.Array, fallback: str | None) -> tuple[np.ndarray, str | None]:
+def _read_either_mark(text: pa.Array, fallback: str | None) -> tuple[np.ndarray, str | None]:
     """Numbers whose decimal mark is not known, and the one mark that they prove, if any.
 
     A cell such as `1,234` is read by that mark, or by `fallback` if the cells prove none.
     """
-    point, comma = read_numbers(text, "."), read_numbers(text, ",")
+    point, comma = _read_marked(text, "."), _read_marked(text, ",")
     only = {".": np.isnan(comma) & ~np.isnan(point), ",": np.isnan(point) & ~np.isnan(comma)}
     proven = [mark for mark in only if only[mark].any()]
     mark = fallback if not proven else proven[0] if len(proven) == 1 else None

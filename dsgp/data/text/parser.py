@@ -1,7 +1,7 @@
 """One column of a table, batch by batch, from Arrow to float64: its kind, levels and faults."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -17,19 +17,18 @@ from dsgp.data.text import dates, durations, numbers
 from dsgp.data.text.cells import (
     MISSING_WORDS,
     NO_VALUE,
+    Batches,
     CellError,
     matches,
     quoted,
     to_numpy,
     without,
 )
-from dsgp.data.text.forms import SAMPLE_CELLS, Form, commonest_form, form_of
+from dsgp.data.text.forms import SAMPLE_CELLS, commonest_form, form_of
 from dsgp.data.text.levels import Levels, as_categories
 
 #: Names a row of a batch, for a message.
 Where = Callable[[int], str]
-#: Gives all the batches of a column, for what one batch cannot tell.
-Batches = Callable[[], Iterable[pa.Array]]
 
 
 class Parser:
@@ -50,40 +49,31 @@ class Parser:
         #: What the cells have shown so far, as `Column` has it.
         self.zone: str | None = None
         self.unit: str | None = None
-        self.day_first: bool | None = None
-        self.decimal: str | None = None
-        self.date_format: str | None = None
 
+        usual = known or Column(name)
+        self._numbers = numbers.NumberReader(options.decimal, usual.decimal)
+        self._times = dates.TimeReader(options.date_format or usual.date_format, usual.day_first)
+        #: The user has named it as categorical.
         self._declared = name in options.categorical and self.kind in (None, "text")
         if self._declared:
             self._take_as_categories()
-        self._format = options.date_format or (known.date_format if known else None)
-        self._words: tuple[str, ...] = ()
-        self._has_words = self._has_na = False
+        #: The cells that are missing in a text file, and whether `NA` has been among them.
+        self._missing_words: tuple[str, ...] = ()
+        self._has_na = False
+        #: No batch has needed more than a cast. One that fails is slow, so it is not tried again.
+        self._plain = True
         #: The message for the first word among the levels, in case most of them are numbers.
         self._first_word = ""
-        self._set_marks(set(), None)
 
     def start_file(self, marks: set[str], separator: str) -> None:
         """The next batches are from a text file, whose first rows prove these decimal marks.
 
         Each file has its own decimal mark and day order, and has words for what is missing.
         """
-        self._set_marks(marks, separator)
-        self.day_first = None
+        self._numbers.start_file(marks, separator)
+        self._times.day_first = None
         levels = self.known.levels if self.known else ()
-        self._words = tuple(word for word in MISSING_WORDS if word not in levels)
-
-    def _set_marks(self, marks: set[str], separator: str | None) -> None:
-        remembered = self.known.decimal if self.known else None
-        #: The decimal mark, if it is certain.
-        self._mark = self.options.decimal or (next(iter(marks)) if len(marks) == 1 else None)
-        #: The mark by which to read `1.234` if no other cell tells.
-        self._fallback = None if remembered == separator else remembered
-        #: Cells with no comma among them have decimal points.
-        self._points = not marks and separator != ";" and remembered != ","
-        if self.options.decimal or self._mark == "," or (self._mark and separator == ";"):
-            self.decimal = self._mark
+        self._missing_words = tuple(word for word in MISSING_WORDS if word not in levels)
 
     def parse(self, array: pa.Array, where: Where, rest: Batches = tuple) -> np.ndarray:
         """One batch as float64, with NaN for what is missing."""
@@ -188,85 +178,60 @@ class Parser:
         self.unit = self.unit if unit is None else unit
 
     def _from_text(self, text: pa.Array, where: Where, rest: Batches) -> np.ndarray:
-        blanks = self.options.missing_in(self.name)
-        if self.kind == "number" and self.unit == "" and not self._has_words:
-            if (values := self._plain_numbers(without(text, blanks))) is not None:
+        if self.kind == "number" and self.unit == "" and self._plain:
+            values = self._numbers.read_plain(without(text, self.options.missing_in(self.name)))
+            if values is not None:
                 return values
-            self._has_words = True  # a cast that fails is slow, so later batches skip it
-        text = without(pc.utf8_trim_whitespace(text), ["", *blanks])
-        if self._declared:
-            text = without(as_categories(text), blanks)
-        if self.kind in (None, "text") and "NA" in self._words and not self._has_na:
-            self._has_na = pc.index(text, "NA").as_py() >= 0
-        text = without(text, self._words)
+            self._plain = False
+        text = self._without_gaps(text)
         if text.null_count == len(text):
             return np.full(len(text), np.nan)
-
         if self.kind is None or (self.kind == "number" and self.unit is None):
-            form = form_of(text, None if self.kind else self._format)
-            self.kind = self.kind or ("number" if form == "duration" else form)
-            if self.kind == "number":
-                self.unit = DURATION if form == "duration" else ""
+            self._settle_kind(text)
         if self.kind == "text":
             return self._codes(text)
         if self.kind == "time":
-            values = self._times(text, rest)
+            values = self._times.read(text, rest)
         else:
-            values = durations.read_durations(text) if self.unit else self._numbers(text)
+            values = durations.read_durations(text) if self.unit else self._numbers.read(text)
+
         if np.isnan(values).sum() > text.null_count:
             no_value = pc.is_in(pc.utf8_lower(text), pa.array(NO_VALUE, text.type))
-            stray = np.isnan(values) & to_numpy(text.is_valid()) & ~to_numpy(no_value)
-            if stray.any():
-                raise self._stray(int(stray.argmax()), "duration" if self.unit else self.kind)
             text = pc.if_else(no_value, None, text)
+            if (stray := np.isnan(values) & to_numpy(text.is_valid())).any():
+                form = "time" if self.kind == "time" else "duration" if self.unit else "number"
+                raise self._stray(int(stray.argmax()), form)
         if self.kind == "time" and text.null_count < len(text):
             for zone, row in sorted(dates.zones(text).items(), key=lambda found: found[1]):
                 self._note(partial(where, row), zone=zone)
         return values
 
-    def _stray(self, row: int, form: Form) -> CellError:
+    def _without_gaps(self, text: pa.Array) -> pa.Array:
+        """The cells trimmed, with null for those that are missing in a column of any kind."""
+        declared = self.options.missing_in(self.name)
+        text = without(pc.utf8_trim_whitespace(text), ["", *declared])
+        if self._declared:
+            text = without(as_categories(text), declared)
+        if self.kind in (None, "text") and "NA" in self._missing_words and not self._has_na:
+            self._has_na = pc.index(text, "NA").as_py() >= 0
+        return without(text, self._missing_words)
+
+    def _settle_kind(self, text: pa.Array) -> None:
+        """Tell the kind from the first cells, and whether numbers are durations."""
+        form = form_of(text, None if self.kind else self._times.date_format)
+        if form == "text" and self.known and self.known.unit == DURATION:
+            form = "duration"  # such as `45m` alone
+        self.kind = self.kind or ("number" if form == "duration" else form)
+        if self.kind == "number":
+            self.unit = DURATION if form == "duration" else ""
+
+    def _stray(self, row: int, form: str) -> CellError:
         remedies = ["if it marks a gap, name it in open_data(..., na_values=) or --na-values"]
         if form == "time":
             remedies.append("give its spelling with date_format= or --date-format")
         if not self.known:
             remedies.append("read the column as levels with categorical= or --categorical")
         return CellError(row, f"is not a {form}. Correct it; or {'; or '.join(remedies)}")
-
-    def _plain_numbers(self, text: pa.Array) -> np.ndarray | None:
-        mark = self._mark or ("." if self._points else None)
-        if not mark and matches(text, "[.,]").any():
-            return None
-        return numbers.read_plain(text, mark or ".")
-
-    def _numbers(self, text: pa.Array) -> np.ndarray:
-        if (values := self._plain_numbers(text)) is not None:
-            return values
-        if self._mark or (self._points and not matches(text, ",").any()):
-            return numbers.read_numbers(text, self._mark or ".")
-        values, proven = numbers.read_either_mark(text, self._fallback)
-        self._fallback = proven or self._fallback
-        self.decimal = proven if proven == "," else self.decimal
-        return values
-
-    def _times(self, text: pa.Array, rest: Batches) -> np.ndarray:
-        if self._format:
-            values = dates.read_formatted(text, self._format)
-            if not np.isnan(values).all():
-                self.date_format = self._format
-                return values
-        return dates.read_times(text, lambda: self._day_order(text, rest))
-
-    def _day_order(self, text: pa.Array, rest: Batches) -> bool | None:
-        """Whether the day comes first: by the format, else by any cell, else as it was known."""
-        if self.day_first is None:
-            self.day_first = dates.format_day_first(self._format)
-        if self.day_first is None:
-            self.day_first = dates.proven_day_first(text)
-        if self.day_first is None:
-            proofs = (dates.proven_day_first(batch.cast(pa.large_string())) for batch in rest())
-            remembered = self.known.day_first if self.known else None
-            self.day_first = next((proof for proof in proofs if proof is not None), remembered)
-        return self.day_first
 
     def _codes(self, text: pa.Array) -> np.ndarray:
         settled = self._first_word or self.levels.fixed or self.levels.exact
@@ -282,9 +247,10 @@ class Parser:
                 self._first_word or f"column {self.name!r} holds values of different kinds"
             )
         self._note(lambda: "among the partitions", other.zone, other.unit)
-        for fact in ("kind", "problem", "day_first", "decimal", "date_format"):
-            if getattr(self, fact) is None:
-                setattr(self, fact, getattr(other, fact))
+        self.kind, self.problem = self.kind or other.kind, self.problem or other.problem
+        self._numbers.decimal = self._numbers.decimal or other._numbers.decimal
+        if self._times.day_first is None:
+            self._times.day_first = other._times.day_first
         if not self.levels.fixed and not self.problem:
             self.levels.exact |= other.levels.exact
             try:
@@ -295,27 +261,31 @@ class Parser:
 
     def finish(self) -> Column:
         """The column as it has turned out to be. From now on its kind and levels are fixed."""
-        column = self.known or Column(self.name)
-        if not self.known and self.kind in (None, "text") and not self.problem:
-            try:
-                levels = self._final_levels()
-                column = Column(self.name, "text" if levels else "number", levels)
-            except ValueError as error:
-                self._refuse(str(error))
-        if not self.known and self.kind and (self.kind != "text" or self.problem):
-            column = Column(self.name, self.kind)
-        self.known = replace(
-            column,
-            zone=self.zone,
-            calendar="standard",
-            unit=self.unit,
-            date_format=self.date_format or (column.date_format if self._format else None),
-            day_first=column.day_first if self.day_first is None else self.day_first,
-            decimal=(self.decimal or column.decimal) if column.kind == "number" else None,
-        )
+        column = replace(self.known or self._new_column(), zone=self.zone, unit=self.unit)
+        if column.kind == "number":
+            column = replace(column, decimal=self._numbers.decimal)
+        if column.kind == "time":
+            day_first = column.day_first if self._times.day_first is None else self._times.day_first
+            column = replace(
+                column,
+                calendar="standard",
+                date_format=self._times.date_format,
+                day_first=day_first,
+            )
+        self.known = column
         self.kind, self.levels = column.kind, Levels(self.name, column.levels)
         vars(self).pop("_has_numeric_level", None)
         return self.known
+
+    def _new_column(self) -> Column:
+        """A column with no values counts as numbers."""
+        if self.kind in (None, "text") and not self.problem:
+            try:
+                levels = self._final_levels()
+                return Column(self.name, "text" if levels else "number", levels)
+            except ValueError as error:
+                self._refuse(str(error))
+        return Column(self.name, self.kind or "number")
 
     def _final_levels(self) -> tuple[str, ...]:
         sample = dict(islice(self.levels.counts(), SAMPLE_CELLS))
