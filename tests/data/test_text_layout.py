@@ -144,6 +144,13 @@ def test_last_rows_with_text_and_no_values_are_not_a_legend(above):
     np.testing.assert_array_equal(read(write(text), "y").y, [1, 2, np.nan, np.nan])
 
 
+def test_rows_that_start_with_a_hash_are_not_comments():
+    assert read(write("Source: a survey\n\ncolour,y\n#ff0000,1\n#00ff00,2\n"), "y").y.tolist() == [
+        1,
+        2,
+    ]
+
+
 def test_commas_in_the_text_of_spaced_cells():
     found = read(write('a site y\n1 "east, far" 2\n3 "west, near" 4\n5 "east, far" 6\n'), "y")
     assert found.y.tolist() == [2, 4, 6]

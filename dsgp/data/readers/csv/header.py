@@ -61,6 +61,12 @@ def is_gap(cell: str, na_values: Collection[str]) -> bool:
     return cell.lower() in NO_VALUE or cell in na_values
 
 
+def is_comment(cells: list[str], separator: str) -> bool:
+    # Between other separators than spaces, `#ff0000` and `#` can be cells.
+    alone = separator == SPACES or len(cells) == 1
+    return bool(cells) and cells[0].startswith("#" if alone else ("# ", "##"))
+
+
 def best_split(head: str, whole: bool, na_values: Collection[str]) -> "Split":
     """The start of a file, or the `whole` of it, split by the separator that makes a table."""
     separators = [mark for mark in "\t;|," if mark in head] or [","]
@@ -105,7 +111,9 @@ class Split:
         #: The lines that have anything in them.
         self.lines = [line for line in found[: None if whole else -1] if any(line.cells)]
         #: The positions in `lines` of those that are not comments.
-        self._body = [at for at, line in enumerate(self.lines) if not self._is_comment(line.cells)]
+        self._body = [
+            at for at, line in enumerate(self.lines) if not is_comment(line.cells, separator)
+        ]
         sample = [self.lines[at] for at in self._body[-_SAMPLE_LINES:]] or self.lines[-1:]
         valued = [cells for _, cells in sample if any(map(is_value, cells))]
         votes = Counter(len(cells) for _, cells in reversed(sample))
@@ -129,11 +137,6 @@ class Split:
     def _has_values(self, column: Iterable[str]) -> bool:
         cells = [cell for cell in column if not is_gap(cell, self.na_values)]
         return 0 < len(cells) <= 2 * sum(map(is_value, cells))
-
-    def _is_comment(self, cells: list[str]) -> bool:
-        # Between other separators, `#ff0000` and `#` can be cells.
-        alone = self.separator == SPACES or len(cells) == 1
-        return cells[0].startswith("#" if alone else ("# ", "##"))
 
     def _find_table(self) -> tuple[list[str] | None, int | None]:
         top = self._body[0] if self._body else len(self.lines)

@@ -6,7 +6,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import islice
 
-from dsgp.data.readers.csv.header import best_split, is_gap, is_value, long_cells, records
+from dsgp.data.readers.csv.header import (
+    best_split,
+    is_comment,
+    is_gap,
+    is_value,
+    long_cells,
+    records,
+)
 from dsgp.data.readers.csv.stream import MAX_ROW_BYTES, SPACES, open_bytes, row_too_long
 from dsgp.data.storage.location import Location
 from dsgp.data.text.cells import LONGEST_VALUE
@@ -50,7 +57,7 @@ class Layout:
                 if number > self.skip
                 and max(len(cells), 1) == width
                 and (with_empty or any(cells))
-                and not (self.separator == SPACES and cells[0].startswith("#"))
+                and not (self.separator == SPACES and is_comment(cells, SPACES))
             )
             return next(islice(numbers, row, None), None)
 
@@ -81,7 +88,7 @@ class Layout:
             return len(cells) == len(self.names) and any(cells) and not cells[0].startswith("`")
         filled = [cells[i] for i in self.value_columns if i < len(cells) and cells[i]]
         values = sum(is_value(cell) or is_gap(cell, na_values) for cell in filled)
-        return 0 < len(filled) <= 2 * values and not cells[0].startswith("#")
+        return 0 < len(filled) <= 2 * values and not is_comment(cells, self.separator)
 
     def _starts_notes(self, cells: list[str], after_gap: bool) -> bool:
         """Whether a line with no values is a note, and not a row with blanks or one cut short."""
