@@ -1,4 +1,5 @@
 import pickle
+import shutil
 from pathlib import Path
 
 import dask.array as da
@@ -8,7 +9,7 @@ import pytest
 import xarray as xr
 import zarr
 
-from dsgp.data import ZarrOutput, as_source, describe, open_data, write_table
+from dsgp.data import Rows, ZarrOutput, as_source, describe, open_data, write_table
 from dsgp.data.boxes import boxes, row_chunks
 from tests.data.helpers import assert_rows, problem, read, rows_of
 
@@ -79,6 +80,17 @@ def test_a_grid_in_several_data_sets_or_stores():
         read("*.zarr", "t2m")
     with pytest.raises(ValueError, match="do not make up one grid"):
         read([GRID, GRID], "t2m")
+
+
+def test_worker_processes_read_every_kind_of_stored_grid(workers):
+    GRID.to_netcdf("grid.nc")
+    for i in range(2):
+        GRID.isel(time=slice(15 * i, 15 * i + 15)).to_zarr(f"{i}.zarr", consolidated=False)
+    GRID.to_zarr("whole", encoding=PACKED, consolidated=False)
+    shutil.make_archive("grid", "zip", "whole")
+    for data in ("grid.nc", "*.zarr", "grid.zip"):
+        (part,) = as_source(data, "t2m", target=True).parts([(0, len(Y))])[1]
+        assert_rows(Rows.join(workers.submit(list, part, pure=False).result()), X, Y)
 
 
 def test_netcdf():

@@ -45,7 +45,7 @@ def load(name):
     if name.endswith(".parquet"):
         return pd.read_parquet(name)
     if name.endswith(".zarr"):
-        xr.open_zarr(name).to_netcdf(name := "converted.nc")
+        xr.open_zarr(name).load().to_netcdf(name := "converted.nc")
     return xr.load_dataset(name).to_dataframe().reset_index()
 
 
@@ -198,7 +198,7 @@ def test_a_map_keeps_its_coordinates_bounds_and_projection(ending, calendar):
     results = {"twice": {"units": "K"}, "again": {}}
     name = write(f"out{ending}", open_data("a.nc", x="t"), ["land", "x"], results)
     if ending == ".zarr":
-        xr.open_zarr(name).to_netcdf(name := "out.nc")
+        xr.open_zarr(name).load().to_netcdf(name := "out.nc")
     with netCDF4.Dataset(name) as file:
         twice, time = file["twice"], file["time"]
         np.testing.assert_array_equal(twice[:], 2 * values)

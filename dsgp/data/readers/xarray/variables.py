@@ -38,7 +38,8 @@ class Variables(Dataset):
         elif isinstance(source, xarray.Coordinates):
             self.data = source.to_dataset()
         self._zarr_arrays = arrays_in(list(self.data.variables.values()))
-        if self._zarr_arrays or any(map(is_from_zarr, self.data.variables.values())):
+        lazily = any(found.by_xarray for found in self._zarr_arrays)
+        if lazily or any(map(is_from_zarr, self.data.variables.values())):
             # zarr lists arrays in the order in which their reads finish.
             self.data = self.data[sorted(self.data.variables, key=str)]
         self.locations = [found.location for found in self._zarr_arrays]
