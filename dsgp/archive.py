@@ -4,7 +4,7 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,12 +23,13 @@ _WRONG_SHAPE = LookupError, TypeError, AttributeError, ArithmeticError, Assertio
 
 
 def local_path(path: str | os.PathLike[str], kind: str) -> Path:
-    """The absolute path that a path or a `file://` URL stands for, with links followed."""
+    """The path that a path or a `file://` URL stands for."""
     url = os.fspath(path)
-    if "://" in url and not url.startswith("file://"):
+    if "://" not in url:
+        return Path(url).expanduser()
+    if not url.startswith("file://"):
         raise ValueError(
-            f"a {kind} must be at a local path, not a URL: copy it from or to "
-            f"{display.printable(display.public_url(url))}"
+            f"a {kind} must be at a local path, not a URL: copy it from or to {Location(url)}"
         )
     return Path(Location.of(url).url)
 
@@ -41,7 +42,6 @@ def write(
     add_members: Callable[[zipfile.ZipFile], None] | None = None,
     *,
     overwrite: bool = True,
-    inputs: Iterable[Location] = (),
 ) -> None:
     """Replace `path` in one step, so that a crash leaves the old file or the new one.
 
@@ -49,7 +49,7 @@ def write(
     """
     with (
         disk.writing(f"the {kind} {path}"),
-        drafting(Location.of(path), overwrite, inputs, folder=False) as draft,
+        drafting(Location.of(path), overwrite, folder=False) as draft,
         zipfile.ZipFile(draft.url, "w") as archive,
     ):
 

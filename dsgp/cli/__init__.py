@@ -12,7 +12,7 @@ import click
 
 from dsgp import disk, display
 from dsgp._version import __version__
-from dsgp.cli import data_commands, demo, model_commands
+from dsgp.cli import data_commands, demo, model_commands, predict, update
 from dsgp.cli.options import Terminated, say
 
 _EXPECTED = ValueError, TypeError, OSError, ImportError, RuntimeError, MemoryError
@@ -89,5 +89,11 @@ def main(traceback: bool) -> None:
     """
 
 
-for _command in (demo.demo, *model_commands.COMMANDS, *data_commands.COMMANDS):
+for _command in (
+    demo.demo,
+    predict.predict,
+    update.update,
+    *model_commands.COMMANDS,
+    *data_commands.COMMANDS,
+):
     main.add_command(_command)

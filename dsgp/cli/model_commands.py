@@ -1,6 +1,5 @@
-"""fit, predict, evaluate and info."""
+"""fit, evaluate and info."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +86,6 @@ def fit(
     try:
         from dsgp import SparseGP, kernels
         from dsgp.estimators.non_gaussian import NON_GAUSSIAN
-        from dsgp.model.file import check_target
 
         gp = NON_GAUSSIAN.get(likelihood, SparseGP)(
             kernel=getattr(kernels, _KERNELS[kernel])(),
@@ -100,8 +98,9 @@ def fit(
             gp._settings().check()
         except ValueError as error:
             raise click.UsageError(str(error)) from error
-        check_target(output, overwrite)
-        source = _training_source(data, Path(output), labels=likelihood == "bernoulli")
+        _check_target(output, overwrite)
+        source = _training_source(data, labels=likelihood == "bernoulli")
+        _check_target(output, overwrite, source.locations)
         with connect as client:
             gp.fit(source, client=client, checkpoint=checkpoint)
             paused = checkpoint is not None and gp.stop_reason_ == "max_time"
@@ -118,60 +117,22 @@ def fit(
     say(f"Wrote {output}")
 
 
-def _training_source(data: Any, output: Path, labels: bool) -> Any:
+def _check_target(output: str, overwrite: bool, inputs: Any = ()) -> None:
+    from dsgp.model.file import check_target
+
+    try:
+        check_target(output, overwrite, inputs)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from error
+
+
+def _training_source(data: Any, labels: bool) -> Any:
     from dsgp.data import as_source
 
-    if output.exists() and Path(data.source).exists() and output.samefile(data.source):
-        raise click.UsageError(f"{output} is the data: write the model somewhere else")
     source = as_source(data, target=True, labels=labels)
     if source.schema.named:
         say(f"Inputs: {', '.join(column.name for column in source.schema.columns)}")
     return source
-
-
-@click.command()
-@click.argument("model_path", metavar="MODEL")
-@options.data
-@click.option("-o", "--output", required=True, metavar="OUT", help="A .zarr, .parquet or .csv.")
-@click.option("--latent", is_flag=True, help="Give the function's std, without the noise.")
-@options.missing
-@options.overwrite
-@cluster.options
-def predict(
-    model_path: str,
-    data: Any,
-    output: str,
-    latent: bool,
-    missing: str | None,
-    overwrite: bool,
-    connect: Any,
-) -> None:
-    """Write the mean and std for each row of DATA."""
-    from dsgp.data import check_output, write_table
-    from dsgp.model import file, predict
-    from dsgp.progress import Progress
-
-    suffix = Path(output).suffix.lower()
-    if suffix not in (".zarr", ".parquet", ".csv"):
-        raise click.UsageError(f"end the output's name in .zarr, .parquet or .csv, not {output!r}")
-    check_output(output, overwrite)
-    model = file.load(model_path)
-    source = model.source(data, target=False, noisy=not latent)
-    with connect as client, Progress("predict", True) as progress:
-        passes = model.passes(source, client, missing or model.settings.missing)
-
-        def batches() -> Iterator[Any]:
-            done = 0
-            for batch in predict.stream(model, passes, not latent):
-                yield batch
-                done += len(batch)
-                progress.share(done / max(source.n_rows, 1))
-
-        if suffix == ".zarr":
-            predict.write(model, passes, output, not latent, overwrite, progress.share)
-        else:
-            write_table(output, predict.COLUMNS, batches(), overwrite=overwrite, source=source)
-    say(f"Wrote {source.n_rows:,} rows to {output}")
 
 
 @click.command()
@@ -221,34 +182,4 @@ def info(data: str, as_json: bool, **reading: Any) -> None:
         click.echo(summary.summary(model))
 
 
-@click.command()
-@click.argument("model_path", metavar="MODEL")
-@options.data
-@click.option("-o", "--output", metavar="MODEL", help="The file to write.  [default: MODEL itself]")
-@options.missing
-@options.overwrite
-@cluster.options
-def update(
-    model_path: str,
-    data: Any,
-    output: str | None,
-    missing: str | None,
-    overwrite: bool,
-    connect: Any,
-) -> None:
-    """Absorb the rows of DATA into a model, at its fitted parameters."""
-    from dsgp.model import file
-    from dsgp.model.update import update
-
-    output = output or model_path
-    model = file.load(model_path)
-    file.check_target(output, overwrite)
-    source = model.source(data, target=True)
-    with connect as client:
-        new = update(model, model.passes(source, client, missing or model.settings.missing))
-    file.save(new, output, overwrite)
-    added = new.report.n_rows - model.report.n_rows
-    say(f"Absorbed {added:,} of {source.n_rows:,} rows, for {new.report.n_rows:,}. Wrote {output}")
-
-
-COMMANDS = (fit, predict, evaluate, update, info)
+COMMANDS = (fit, evaluate, info)

@@ -53,6 +53,9 @@ def stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Comma
 
 overwrite = click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+keep = click.option(
+    "--keep", metavar="A,B", callback=_items, help="Columns to copy beside the results."
+)
 missing = click.option(
     "--missing",
     type=click.Choice(["error", "drop"]),

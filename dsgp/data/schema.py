@@ -11,7 +11,7 @@ ROLES: tuple[Role, ...] = get_args(Role)
 MAX_LEVELS = 1_000_000
 KIND_WORDS = {"number": "numbers", "time": "times", "text": "text"}
 #: The newest version of the `dsgp` attribute, which is on every array that dsgp writes.
-STORE_VERSION = 1
+STORE_VERSION = 2
 #: The `unit` of a column of durations, which are read as seconds.
 DURATION = "duration"
 

@@ -3,7 +3,7 @@
 import copy
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -14,7 +14,7 @@ from sklearn.exceptions import DataConversionWarning, NotFittedError
 
 from dsgp.data import as_source
 from dsgp.kernels import Kernel, SquaredExponential
-from dsgp.model import file, predict
+from dsgp.model import file, predict, writing
 from dsgp.model.diagnosis import collapsed_noise, relevance
 from dsgp.model.fit import fit
 from dsgp.model.fitted import Model
@@ -86,15 +86,28 @@ class Estimator(BaseEstimator):
         X: Any,
         store: Any,
         *,
+        keep: str | Sequence[str] | None = None,
         include_noise: bool = True,
         overwrite: bool = False,
         y_variance: Any = None,
         client: Any = None,
     ) -> None:
-        """Write arrays `mean` and `std` to a zarr group. An interrupted call is resumed."""
+        """Write `mean` and `std` to a zarr group, or to a `.nc`, `.parquet` or `.csv` file.
+
+        `keep` names columns of `X` to copy beside them. An interrupted zarr output is resumed.
+        """
         passes = self._inputs(X, client, y_variance, include_noise)
+        prediction = writing.mean_and_std(self._model, include_noise)
         with Progress("predict", self.verbose) as progress:
-            predict.write(self._model, passes, store, include_noise, overwrite, progress.share)
+            writing.write(
+                self._model,
+                passes,
+                prediction,
+                store,
+                keep=keep,
+                overwrite=overwrite,
+                show=progress.share,
+            )
 
     def objective(
         self,

@@ -1,11 +1,16 @@
 """The model file. Its layout is described in docs/formats.md."""
 
 import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from dsgp import archive, blas, migrations
 from dsgp.data import Schema
+from dsgp.data.readers.file_kinds import kind_by_name
+from dsgp.data.storage.location import Location
+from dsgp.data.storage.staging import check_output, drafting
 from dsgp.model.fitted import Model, Report
 from dsgp.preparation import Encoding, Trend
 from dsgp.training.settings import Settings
@@ -13,28 +18,35 @@ from dsgp.training.settings import Settings
 _KIND, _VERSION = "dsgp model", 2
 
 
-def check_target(path: str | os.PathLike[str], overwrite: bool) -> Path:
+def check_target(
+    path: str | os.PathLike[str], overwrite: bool, inputs: Iterable[Location] = ()
+) -> Path:
     """Refuse a path at which a model cannot or may not be written."""
-    if "://" in str(path):
-        raise ValueError("a model is saved to a local path: save it, then copy it to the URL")
-    target = Path(path).expanduser()
-    if target.is_dir():
-        raise IsADirectoryError(f"{target} is a folder: name a file for the model")
-    if target.exists() and not overwrite:
-        raise FileExistsError(f"{target} exists: replace it with overwrite=True (--overwrite)")
+    target = archive.local_path(path, _KIND)
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {target}: there is no folder {target.parent}")
-    if not os.access(target.parent, os.W_OK):
-        raise PermissionError(f"cannot write {target}: its folder is not writable")
+    check_output(target, overwrite, inputs, folder=False)
+    # A model does not know the files that it was fitted on, so it replaces none that could be one.
+    named_as_data = target.is_file() and target.stat().st_size and kind_by_name(Location.of(target))
+    if named_as_data and not archive.is_archive(target):
+        raise ValueError(f"{target} is the data, or named like it: write the model somewhere else")
     return target
 
 
+@contextmanager
+def replacing(path: str | os.PathLike[str], overwrite: bool) -> Iterator[str]:
+    """A path to save a model to, which then replaces `path`. Nothing else writes it meanwhile."""
+    with drafting(Location.of(check_target(path, overwrite)), overwrite, folder=False) as draft:
+        yield draft.url
+
+
 def save(model: Model, path: str | os.PathLike[str], overwrite: bool) -> None:
-    archive.write(check_target(path, overwrite), _KIND, _VERSION, to_record(model))
+    target = check_target(path, overwrite)
+    archive.write(target, _KIND, _VERSION, to_record(model), overwrite=overwrite)
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    return archive.read(Path(path).expanduser(), _KIND, _VERSION, _from_record)
+    return archive.read(archive.local_path(path, _KIND), _KIND, _VERSION, _from_record)
 
 
 def to_record(model: Model) -> dict[str, Any]:

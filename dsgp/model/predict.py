@@ -1,6 +1,6 @@
 """A fitted model's results for each row, and its scores over rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,15 +9,11 @@ import numpy as np
 from dsgp import blas, memory
 from dsgp.approximations import Effort
 from dsgp.approximations.base import require_rows
-from dsgp.data import ZarrOutput, check_output
 from dsgp.kernels.base import Values
-from dsgp.model import file
 from dsgp.model.fitted import Model
 from dsgp.model.outputs import draw
 from dsgp.passes import Passes
-from dsgp.passes.reductions import checksum
 from dsgp.rows import Rows
-from dsgp.training.settings import digest
 
 #: The flops that a row's draws take: for its random features, and for each draw or inducing point.
 _FEATURE_FLOPS, _DRAW_FLOPS = 2e5, 5000
@@ -57,33 +53,6 @@ def mean_and_covariance(model: Model, passes: Passes, noisy: bool) -> tuple[Any,
         kept, covariance = covariance, np.full((n, n), np.nan)
         covariance[np.ix_(numbers, numbers)] = kept
     return mean(model, passes), covariance
-
-
-def stream(model: Model, passes: Passes, noisy: bool) -> Iterator[np.ndarray]:
-    """The mean and std of consecutive rows."""
-    return passes.stream(_predictor(model, noisy), 2, cost=2)
-
-
-def write(
-    model: Model,
-    passes: Passes,
-    store: Any,
-    noisy: bool,
-    overwrite: bool,
-    show: Callable[[float], None],
-) -> None:
-    """Write the mean and std to a zarr group. `show` is told the share that is done."""
-    source = passes.source
-    check_output(store, overwrite, source.locations)  # before a pass is spent on the checksum
-    rows = passes.reduce(checksum, cost=0) % 2**64  # which also finds a bad row early
-    identity = [file.to_record(model) | {"report": None}, noisy, rows]
-    output = ZarrOutput(store, source, COLUMNS, token=digest(identity), overwrite=overwrite)
-    left = sum(stop - start for start, stop in output.pending)
-    job = _predictor(model, noisy)
-    for count in passes.write(job, 2, output.pending, output.write, cost=2):
-        left -= count
-        show(1 - left / max(source.n_rows, 1))
-    output.finish()
 
 
 def left_out(model: Model, passes: Passes, noisy: bool) -> tuple[Any, ...]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dsgp.display import printable
 from dsgp.model.diagnosis import STOP_REASONS, notes, relevance
 from dsgp.model.fitted import Model
 
@@ -57,7 +58,10 @@ class Summary(str):
 
 
 def summary(model: Model) -> Summary:
-    overview, inputs, said = _overview(model), _inputs(model), notes(model)
+    overview, inputs = (
+        [tuple(map(printable, row)) for row in rows] for rows in (_overview(model), _inputs(model))
+    )
+    said = list(map(printable, notes(model)))
     result = Summary(_text(overview, inputs, said))
     result.html = _html(overview, inputs, said)
     return result

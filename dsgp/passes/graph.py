@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from functools import partial, reduce
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from dsgp import disk
 from dsgp.data.source import Range, Source
-from dsgp.passes import cluster, layout
+from dsgp.passes import cluster, layout, reductions
 from dsgp.passes.tasks import Work, combine, map_rows, sum_leaves
 from dsgp.rows import Prepare, Rows
 from dsgp.sums import added
@@ -45,7 +46,7 @@ class Passes:
     ) -> None:
         self.source, self.n_inducing = source, n_inducing
         self.n_rows = source.n_rows if n_rows is None else n_rows
-        self._client = client
+        self._client, self.drop = client, drop
         self._work = partial(Work, n_inducing=n_inducing, drop=drop, prepare=prepare)
         self._parts: dict[bool, tuple[list[Range], dict[Any, Any], list[Any]]] = {}
 
@@ -65,6 +66,12 @@ class Passes:
         """All usable rows, in memory."""
         blocks = self.reduce(list, cost=0)
         return Rows.join(blocks) if blocks else Rows(np.empty((0, 0)), number=np.empty(0, int))
+
+    def count_gaps(self) -> dict[str, Any]:
+        """The sums of `reductions.count_gaps`, over the rows that a job would never see."""
+        unchecked = copy(self)
+        unchecked._work = partial(self._work, check=False, prepare=None)
+        return unchecked.reduce(reductions.count_gaps, cost=0)
 
     def map(self, job: Callable[[Rows], np.ndarray], n_outputs: int, *, cost: float) -> np.ndarray:
         """`job`'s (rows, n_outputs) results for every row, in memory."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -74,3 +75,13 @@ def used_levels(columns: list[int], blocks: Iterable[Rows]) -> dict[int, Distinc
     for block in blocks:
         found = {column: codes + Distinct(block.x[:, column]) for column, codes in found.items()}
     return found
+
+
+def count_gaps(blocks: Iterable[Rows]) -> dict[str, Any]:
+    """For each field, how many values of each column are not finite; and the `rows` with any."""
+    counts: dict[str, Any] = {"rows": 0}
+    for block in blocks:
+        gaps = {name: ~np.isfinite(v.reshape(len(block), -1)) for name, v in block.values().items()}
+        counts["rows"] += int(np.hstack(list(gaps.values())).any(axis=1).sum())
+        counts |= {name: counts.get(name, 0) + found.sum(axis=0) for name, found in gaps.items()}
+    return counts

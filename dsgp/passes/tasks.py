@@ -22,6 +22,8 @@ class Work:
     n_inducing: int
     drop: bool
     prepare: Prepare | None = None
+    #: If false, the job sees every row, usable or not.
+    check: bool = True
     version: str = __version__
 
     def blocks(self, part: Part, start: int, sizes: Sequence[int]) -> Iterator[Rows]:
@@ -31,7 +33,7 @@ class Work:
                 "install the same version on both"
             )
         for size, rows in zip(sizes, _recut(part, sizes), strict=True):
-            block = _checked(rows, start, part.source, self.drop)
+            block = _checked(rows, start, part.source, self.drop) if self.check else rows
             yield self.prepare(block) if self.prepare else block
             start += size
 

@@ -23,8 +23,6 @@ class Checkpoint:
         self.folder.mkdir(parents=True, exist_ok=True)
         if not os.access(self.folder, os.W_OK):
             raise PermissionError(f"cannot write a checkpoint in {self.folder}")
-        for draft in self.folder.glob(".state.dsgp.*.partial"):  # left by a killed driver
-            draft.unlink(missing_ok=True)
         self._stored: dict[str, Any] = {}
         self.state: dict[str, Any] | None = None
         if self._path.exists():

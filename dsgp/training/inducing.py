@@ -1,6 +1,5 @@
 """Ways to choose inducing inputs from a sample of rows, which is in random order."""
 
-import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -11,6 +10,8 @@ from dsgp.rows import Rows
 
 #: Smola and Bartlett's count: the best of 59 is among the best 5%, 95 times in 100.
 _CANDIDATES = 59
+#: How often k-means moves its centres.
+_LLOYD_STEPS = 6
 
 
 def distinct(x: np.ndarray, count: int) -> np.ndarray:
@@ -38,15 +39,18 @@ def _random(rows: Rows, count: int, kernel: Kernel, noise: float) -> np.ndarray:
 
 def _kmeans(rows: Rows, count: int, kernel: Kernel, noise: float) -> np.ndarray:
     """Cluster centres, with distances in the kernel's lengthscales."""
-    from scipy.cluster.vq import kmeans2
+    from scipy.cluster.vq import vq
 
     x, centre = rows.x, rows.x[0]
     spread = (x - centre).std(axis=0)
     scale = np.maximum(kernel.sensitivity(x.shape[1]), 1e-3 / np.where(spread > 0, spread, 1))
     points = (x - centre) * scale
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "One of the clusters is empty")  # it keeps its place
-        centres, _ = kmeans2(points, _spread_out(points, count), iter=6, minit="matrix")
+    centres = _spread_out(points, count).copy()
+    for _ in range(_LLOYD_STEPS):  # as SciPy's kmeans2, which warns of each empty cluster
+        nearest, sums = vq(points, centres)[0], np.zeros_like(centres)
+        np.add.at(sums, nearest, points)
+        sizes = np.bincount(nearest, minlength=count)[:, None]
+        np.divide(sums, sizes, out=centres, where=sizes > 0)
     return centre + centres / scale
 
 

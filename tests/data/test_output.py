@@ -162,6 +162,6 @@ def test_the_first_version_of_a_converted_store_opens_and_a_newer_one_is_refused
     source = as_source("data.zarr", target=True)
     assert Encoding.of(source.schema).names == ["site=east", "site=west", "when"]
     assert_rows(read("data.zarr"), [[1, 0, 60], [0, 1, 120]], [3, 4])
-    group["X"].attrs["dsgp"] = {"version": 2}
+    group["X"].attrs["dsgp"] = {"version": 3}
     with pytest.raises(ValueError, match="newer dsgp"):
         read("data.zarr")

@@ -98,7 +98,6 @@ def test_writing_from_threads_leaves_the_warning_filters_alone():
     assert warnings.filters == before
 
 
-@pytest.mark.xfail
 def test_no_module_swaps_the_warning_filters():
     modules = Path(dsgp.__file__).parent.rglob("*.py")
     assert not [path.name for path in modules if "catch_warnings" in path.read_text()]

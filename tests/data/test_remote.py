@@ -203,7 +203,6 @@ def test_without_aiohttp_the_error_has_the_command(monkeypatch, web):
     "form",
     ["me:{0}@{1}/m", "me:a/{0}@{1}/m", "{0}@{1}/m", "{1}/m?sig={0}", "{1}/m?{0}", "{1}/m#{0}"],
 )
-@pytest.mark.xfail
 def test_the_url_of_a_model_or_an_output_is_shown_without_credentials(web, form):
     url, gp = f"http://{form.format(SECRET, web[0])}", dsgp.SparseGP(4, max_iter=0).fit(X, Y)
     for call in (dsgp.load, gp.save, functools.partial(gp.predict_to, X)):

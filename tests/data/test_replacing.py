@@ -81,7 +81,6 @@ def test_a_pipe_is_not_replaced(gp):
     assert Path("pipe").is_fifo()
 
 
-@pytest.mark.xfail
 def test_of_two_writers_that_may_not_overwrite_only_one_succeeds(gp):
     def save(_):
         try:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from dsgp.data.readers.fields import Dataset
@@ -75,13 +75,13 @@ def _create(
         names = (column.name for column in source.schema.columns)
         record = {
             "named": source.schema.named,
-            "columns": [asdict(replace(c, name=n)) for c, n in zip(columns, names, strict=True)],
+            "columns": [replace(c, name=n).to_json() for c, n in zip(columns, names, strict=True)],
         }
     elif name == "y" and source.y and (source.schema.target or source.schema.labels):
         column = replace(
             source.fields[source.y[0]].columns[source.y[1]], name=source.schema.target or "y"
         )
-        record = {"named": True, "columns": [asdict(column)]}
+        record = {"named": True, "columns": [column.to_json()]}
     elif name == "y_variance" and source.schema.variance and source.schema.variance.name:
         record = {"named": True, "columns": [source.schema.variance.to_json()]}
     tail = (len(picks),) if name == "X" else ()

@@ -1,0 +1,126 @@
+"""A fitted model's results for each row, written to a file or store."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dsgp.data import Schema, ZarrOutput, check_output, write_netcdf, write_table
+from dsgp.data.schema import DURATION
+from dsgp.data.storage.staging import target_of
+from dsgp.data.write.table import PARQUET_ENDINGS
+from dsgp.model import file
+from dsgp.model.fitted import Model
+from dsgp.passes import Passes
+from dsgp.passes.reductions import checksum
+from dsgp.rows import Rows
+from dsgp.training.settings import digest
+
+#: What writes each format but zarr, by the ending of its name.
+WRITERS = {".nc": write_netcdf} | dict.fromkeys((".csv", *PARQUET_ENDINGS), write_table)
+#: How many columns are named as the cause of rows with no result.
+_CAUSES = 5
+
+
+class Prediction(NamedTuple):
+    """Results to write for each row."""
+
+    #: Turns prepared rows into (rows, columns).
+    job: Callable[[Rows], np.ndarray]
+    #: Each column's name and CF attributes.
+    columns: Mapping[str, Mapping[str, str]]
+    #: The job's cost, as `Passes` counts it.
+    cost: float
+    #: The arguments that the results depend on, as JSON. Only a draft with the same is resumed.
+    arguments: Any
+
+
+def mean_and_std(model: Model, noisy: bool) -> Prediction:
+    target = model.schema.targets[0] if model.schema.targets else None
+    name, standard_name = model.schema.target or "y", target and target.standard_name
+    units = (
+        {"units": "s" if target.unit == DURATION else target.unit} if target and target.unit else {}
+    )
+    mean = {"long_name": f"predicted mean of {name}", "ancillary_variables": "std", **units}
+    of = f"a new observation of {name}" if noisy else f"{name} without its noise"
+    std = {"long_name": f"standard deviation of {of}", **units}
+    if standard_name:
+        mean["standard_name"], std["standard_name"] = (
+            standard_name,
+            f"{standard_name} standard_error",
+        )
+    return Prediction(partial(model.outputs.predict, noisy), {"mean": mean, "std": std}, 2, noisy)
+
+
+def write(
+    model: Model,
+    passes: Passes,
+    prediction: Prediction,
+    path: Any,
+    *,
+    keep: str | Sequence[str] | None,
+    overwrite: bool,
+    show: Callable[[float], None],
+) -> int:
+    """Write in the format that `path` ends in. Returns the number of rows that have a result.
+
+    `show` is told the share that is done.
+    """
+    source, target = passes.source, target_of(path)
+    keep = (
+        [keep] if isinstance(keep, str) else [str(name) for name in (() if keep is None else keep)]
+    )
+    writer = next(
+        (w for ending, w in WRITERS.items() if target.name.lower().endswith(ending)), None
+    )
+    check_output(target, overwrite, source.locations, folder=not writer)  # before any pass
+    n_unusable, causes = _unusable(passes, model.schema)
+    if n_unusable and n_unusable == source.n_rows:
+        raise ValueError(f"there is no usable row, of {source.n_rows:,}: {causes}")
+    job, columns, cost, arguments = prediction
+
+    if writer:
+
+        def batches() -> Iterator[np.ndarray]:
+            done = 0
+            for batch in passes.stream(job, len(columns), cost=cost):
+                yield batch
+                done += len(batch)
+                show(done / max(source.n_rows, 1))
+
+        writer(target, columns, batches(), overwrite=overwrite, source=source, keep=keep)
+    else:
+        rows = passes.reduce(checksum, cost=0) % 2**64  # which also finds a bad row early
+        token = digest([file.to_record(model) | {"report": None}, arguments, rows])
+        output = ZarrOutput(target, source, columns, token=token, overwrite=overwrite, keep=keep)
+        left = sum(stop - start for start, stop in output.pending)
+        for count in passes.write(job, len(columns), output.pending, output.write, cost=cost):
+            left -= count
+            show(1 - left / max(source.n_rows, 1))
+        output.finish()
+
+    if n_unusable:
+        counts = f"{n_unusable:,} of {source.n_rows:,} rows have no result, and hold NaN"
+        warnings.warn(f"{counts}: {causes}", stacklevel=3)
+    return source.n_rows - n_unusable
+
+
+def _unusable(passes: Passes, schema: Schema) -> tuple[int, str]:
+    """How many rows the passes drop, and why, in words."""
+    if not (passes.drop and passes.n_rows):
+        return 0, ""
+    gaps = passes.count_gaps()
+    n_rows, causes = gaps.pop("rows"), []
+    for field, counts in gaps.items():
+        for i in np.flatnonzero(counts):
+            column = schema.columns[i] if field == "x" else None
+            what = "missing or infinite"
+            if column and column.kind == "text":
+                what = "blank, or a level that training did not see,"
+            name = repr(column.name) if column else f"the {field}"
+            causes.append((counts[i], f"{name} is {what} in {counts[i]:,}"))
+    causes.sort(key=lambda cause: -cause[0])
+    more = [f"and so are {len(causes) - _CAUSES:,} more columns"] if causes[_CAUSES:] else []
+    return n_rows, "; ".join([text for _, text in causes[:_CAUSES]] + more)
