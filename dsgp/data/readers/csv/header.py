@@ -140,7 +140,11 @@ class Split:
 
     def _find_table(self) -> tuple[list[str] | None, int | None]:
         top = self._body[0] if self._body else len(self.lines)
-        commented = self._commented_names(top)
+        if not (commented := self._commented_names(top)):  # they may be below a title
+            rows = (at for at in self._body if self._is_data(self.lines[at].cells))
+            first = next((at for at in rows if len(self.lines[at].cells) == self.width), top)
+            if commented := self._commented_names(first):
+                top = first
         loosely = bool(commented) or self.separator == SPACES
         full = (at for at in self._body if self._fills_columns(self.lines[at].cells))
         headers = list(takewhile(lambda at: not self._is_data(self.lines[at].cells, loosely), full))
@@ -178,12 +182,15 @@ class Split:
 
     def _commented_names(self, top: int) -> list[str] | None:
         """The names in the comments that end at `top`, as NumPy writes them. Units may follow."""
-        comments = ([cells[0].lstrip("# "), *cells[1:]] for _, cells in self.lines[:top][::-1])
+        upwards = (cells for _, cells in self.lines[:top][::-1])
+        above = takewhile(lambda cells: is_comment(cells, self.separator), upwards)
+        comments = ([cells[0].lstrip("# "), *cells[1:]] for cells in above)
         if self.separator == SPACES:
             comments = ([cell.rstrip(",") for cell in cells if cell] for cells in comments)
-        worded = (cells for cells in comments if re.search(r"\w", "".join(cells)))
+        # Rules such as `# ----` and details such as `# Source: NOAA` are passed over.
+        worded = (c for c in comments if re.search(r"\w", "".join(c)) and not c[0].endswith(":"))
         run = takewhile(lambda c: len(c) == self.width and self._fills_columns(c), worded)
-        names = [cells for cells in run if not self._is_data(cells) and not cells[0].endswith(":")]
+        names = [cells for cells in run if not self._is_data(cells)]
         return names[-1] if names else None
 
     def _is_first_row(self, cells: list[str]) -> bool:
