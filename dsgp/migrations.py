@@ -22,7 +22,8 @@ def _model_from_1(record: Record) -> Record:
         posterior = {"parameters": _parameters_from_1(posterior["parameters"], None), "rows": rows}
     else:
         posterior = _sparse_from_1(posterior, likelihood)
-    return record | {"posterior": posterior}
+    report = record["report"] | {"log_jacobian": 0.0}
+    return record | {"posterior": posterior, "report": report, "transform": None}
 
 
 def _checkpoint_from_1(record: Record) -> Record:

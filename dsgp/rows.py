@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-_ARRAYS = "x", "y", "variance", "weight", "exposure", "number"
+_ARRAYS = "x", "y", "variance", "weight", "exposure", "number", "observed"
 _NEUTRAL = {"variance": 0.0, "weight": 1.0, "exposure": 1.0}
 
 
@@ -29,6 +29,8 @@ class Rows:
     exposure: np.ndarray | None = None
     #: (n,) positions in the source. A pass fills them in.
     number: Any = None
+    #: (n,) the targets as they were read, once a transform has replaced y.
+    observed: Any = None
 
     def __len__(self) -> int:
         return len(self.x)
@@ -39,8 +41,8 @@ class Rows:
         return {name: values for name, values in found if values is not None}
 
     def values(self) -> dict[str, np.ndarray]:
-        """The fields that were read from the data: all that are present but `number`."""
-        return {name: values for name, values in self.arrays().items() if name != "number"}
+        """The fields that were read from the data: not `number` or `observed`."""
+        return {k: v for k, v in self.arrays().items() if k not in ("number", "observed")}
 
     def replace(self, **arrays: Any) -> "Rows":
         return replace(self, **arrays)

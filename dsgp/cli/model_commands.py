@@ -46,6 +46,11 @@ _METHODS = ["tight", "vfe", "fitc", "pep", "dtc", "sor", "svgp"]
     help="Each has a scale for every input.",
 )
 @click.option(
+    "--target-transform",
+    type=click.Choice(["none", "log", "power", "auto"]),
+    help="Model a transformed target. Results stay in its own units.",
+)
+@click.option(
     "--trend",
     type=click.Choice(["constant", "zero", "linear"]),
     default="constant",
@@ -81,6 +86,13 @@ def fit(
         raise click.UsageError(f"--likelihood {likelihood} has only one method, svgp")
     if checkpoint and Path(checkpoint).resolve() == Path(output).resolve():
         raise click.UsageError("the checkpoint and the model need different names")
+    for name in ("target_transform",):  # left out, each is the estimator's own default
+        if (value := settings.pop(name)) is not None:
+            if likelihood != "gaussian":
+                raise click.UsageError(
+                    f"--{name.replace('_', '-')} is not for {likelihood} targets"
+                )
+            settings[name] = None if value == "none" else value
     if likelihood == "gaussian":
         settings["method"] = method or "tight"
     try:

@@ -168,7 +168,7 @@ class Estimator(BaseEstimator):
     def _adopt(self, model: Model) -> Self:
         """Take on a model, with copies of its values as the fitted attributes."""
         self._fitted, report, parameters = model, model.report, model.posterior.parameters
-        self.objective_ = model.posterior.objective
+        self.objective_ = model.objective
         self.kernel_ = copy.deepcopy(parameters.kernel)
         for name, value in model.likelihood.values().items():  # such as noise_variance_
             setattr(self, f"{name}_", copy.deepcopy(value))

@@ -5,6 +5,7 @@ from typing import Any
 
 from dsgp.estimators.regression import Regressor
 from dsgp.kernels import Kernel
+from dsgp.preparation import PowerTransform
 from dsgp.training.settings import Settings
 
 
@@ -19,6 +20,7 @@ class ExactGP(Regressor):
         kernel: Kernel | None = None,
         *,
         noise_variance: float | None = None,
+        target_transform: PowerTransform | str | None = None,
         trend: str = "constant",
         fixed: Any = (),
         max_iter: int | None = None,
@@ -31,6 +33,7 @@ class ExactGP(Regressor):
     ) -> None:
         self.kernel = kernel
         self.noise_variance = noise_variance
+        self.target_transform = target_transform
         self.trend = trend
         self.fixed = fixed
         self.max_iter = max_iter

@@ -8,6 +8,7 @@ from sklearn.base import RegressorMixin
 from dsgp.data import plain_row
 from dsgp.estimators.base import Estimator
 from dsgp.model import predict
+from dsgp.model.fitted import Model
 from dsgp.model.update import update
 from dsgp.training.settings import at_least, seed_of
 
@@ -42,7 +43,7 @@ class Regressor(RegressorMixin, Estimator):
             return predict.mean_and_covariance(self._model, passes, include_noise)
         if return_std:
             return predict.mean_and_std(self._model, passes, include_noise)
-        return predict.mean(self._model, passes)
+        return predict.mean(self._model, passes, include_noise)
 
     def score(
         self,
@@ -91,3 +92,7 @@ class Regressor(RegressorMixin, Estimator):
         self._adopt(update(self._model, self._targets(X, y, y_variance, client)))
         self._report_dropped(self.n_dropped_ - before.n_dropped, self.n_rows_ - before.n_rows)
         return self
+
+    def _adopt(self, model: Model) -> Self:
+        self.target_transform_ = model.transform
+        return super()._adopt(model)

@@ -5,6 +5,7 @@ from typing import Any
 from dsgp.estimators.regression import Regressor
 from dsgp.kernels import Kernel
 from dsgp.model import predict
+from dsgp.preparation import PowerTransform
 from dsgp.training.settings import Settings
 
 
@@ -27,6 +28,9 @@ class SparseGP(Regressor):
         kernel are the start; the others are found from the data.
     noise_variance : float, optional
         The start of the learned noise. It may be 0 if it is fixed and `y_variance` is given.
+    target_transform : {None, "log", "power", "auto"} or a fit's `target_transform_`
+        Model a transformed target. "power" learns a Box-Cox or Yeo-Johnson power, and "auto"
+        keeps it only if it clearly helps. Results stay in the target's own units.
     trend : {"constant", "zero", "linear"}
         The prior mean, set by least squares before the GP is fitted.
     inducing : array or {"auto", "random", "kmeans", "variance", "info-gain", "smola-bartlett"}
@@ -73,6 +77,7 @@ class SparseGP(Regressor):
         batch_size: int | str = "auto",
         kernel: Kernel | None = None,
         noise_variance: float | None = None,
+        target_transform: PowerTransform | str | None = None,
         trend: str = "constant",
         inducing: Any = "auto",
         fixed: Any = (),
@@ -91,6 +96,7 @@ class SparseGP(Regressor):
         self.batch_size = batch_size
         self.kernel = kernel
         self.noise_variance = noise_variance
+        self.target_transform = target_transform
         self.trend = trend
         self.inducing = inducing
         self.fixed = fixed

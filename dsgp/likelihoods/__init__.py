@@ -4,6 +4,7 @@ from dsgp.likelihoods.base import Expectation, Likelihood, Predictive, Targets
 from dsgp.likelihoods.bernoulli import Bernoulli
 from dsgp.likelihoods.gaussian import Gaussian, Normal
 from dsgp.likelihoods.poisson import Poisson
+from dsgp.likelihoods.student import StudentT
 
 LIKELIHOODS: dict[str, type[Likelihood]] = {
     kind.name: kind for kind in (Gaussian, Bernoulli, Poisson)
@@ -18,5 +19,6 @@ __all__ = [
     "Normal",
     "Poisson",
     "Predictive",
+    "StudentT",
     "Targets",
 ]

@@ -7,12 +7,17 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
+from scipy import special
 
 from dsgp.kernels.base import Step, Values
 from dsgp.rows import Rows
 from dsgp.sums import Moments
 
 LOG_ROOT_2PI = np.log(2 * np.pi) / 2
+
+#: The levels of a CRPS's quadrature, as equally spaced normal scores, and their weights.
+_CRPS_SCORES = np.linspace(-4, 4, 81)[:, None]
+_CRPS_WEIGHTS = special.softmax(-(_CRPS_SCORES[:, 0] ** 2) / 2)
 
 Scores = dict[str, Any]
 
@@ -60,6 +65,12 @@ class Predictive:
     def quantile(self, q: Any) -> np.ndarray:
         """(n,) values for one probability, or (len(q), n) for a column of them."""
         raise NotImplementedError
+
+    def crps(self, y: np.ndarray) -> np.ndarray:
+        """The continuous ranked probability score: twice the pinball loss, over all levels."""
+        levels = special.ndtr(_CRPS_SCORES)
+        error = y - self.quantile(levels)
+        return 2 * _CRPS_WEIGHTS @ (error * (levels - (error < 0)))
 
     def rank(self, y: np.ndarray, uniform: np.ndarray) -> np.ndarray:
         """The probability integral transform of y, which is uniform if the model is right.

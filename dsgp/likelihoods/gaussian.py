@@ -50,10 +50,10 @@ class Normal(Predictive):
     def quantile(self, q: Any) -> np.ndarray:
         return self.mean + special.ndtri(q) * self.std
 
-    def total_crps(self, y: np.ndarray) -> float:
+    def crps(self, y: np.ndarray) -> np.ndarray:
         z = (y - self.mean) / self.std
         shape = z * special.erf(z / 2**0.5) + (2**0.5 * np.exp(-z * z / 2) - 1) / np.pi**0.5
-        return self.std @ shape
+        return self.std * shape
 
 
 @dataclass(frozen=True)
@@ -86,10 +86,10 @@ class Gaussian(Likelihood):
     def predictive(self, rows: Rows, mean: Any, variance: Any, noisy: bool) -> Predictive:
         return Normal(mean, variance + self.noise(rows)[0] if noisy else variance)
 
-    def scores(self, y: np.ndarray, predictive: Any) -> Scores:
+    def scores(self, y: np.ndarray, predictive: Predictive) -> Scores:
         return errors(y, predictive.mean) | {
             "nlpd": -predictive.log_density(y).sum(),
-            "crps": predictive.total_crps(y),
+            "crps": predictive.crps(y).sum(),
             "coverage95": np.count_nonzero(np.abs(predictive.cdf(y) - 0.5) <= 0.475),
         }
 

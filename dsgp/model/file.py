@@ -13,6 +13,7 @@ from dsgp.data.storage.location import Location
 from dsgp.data.storage.staging import check_output, drafting
 from dsgp.model.fitted import Model, Report
 from dsgp.preparation import Encoding, Trend
+from dsgp.preparation.transform import transform_from_record
 from dsgp.training.settings import Settings
 
 _KIND, _VERSION = "dsgp model", 2
@@ -54,6 +55,7 @@ def to_record(model: Model) -> dict[str, Any]:
         "settings": model.settings.to_record(),
         "schema": model.schema.to_json(),
         "trend": model.trend.to_record(),
+        "transform": model.transform and model.transform.to_record(),
         "posterior": model.posterior.to_record(),
         "report": model.report.to_record(),
     }
@@ -65,4 +67,5 @@ def _from_record(record: dict[str, Any]) -> Model:
     with blas.one_thread:
         posterior = settings.approximation.load(record["posterior"])
     trend, report = Trend.from_record(record["trend"]), Report.from_record(record["report"])
-    return Model(settings, schema, Encoding.of(schema), trend, posterior, report)
+    transform = transform_from_record(record["transform"])
+    return Model(settings, schema, Encoding.of(schema), trend, posterior, report, transform)

@@ -14,8 +14,8 @@ from dsgp.likelihoods.gaussian import check_noise
 from dsgp.model.diagnosis import diagnose
 from dsgp.model.fitted import Model, Report
 from dsgp.model.given import given_inducing, warm_started
-from dsgp.preparation import Encoding, Preparation, Trend
-from dsgp.training import staged
+from dsgp.preparation import Encoding, PowerTransform, Preparation, Trend
+from dsgp.training import choices
 from dsgp.training.checkpoint import Checkpoint
 from dsgp.training.controls import Controls, Status
 from dsgp.training.data import Reader, TrainingData, with_names
@@ -49,9 +49,12 @@ def fit(
     start = warm_started(settings, previous) if previous and warm else settings
 
     with blas.one_thread:
-        data = TrainingData(reader, found, _preparation(settings, found, schema, encoding), seed)
-        result = staged.train(start, data, controls, warm)
-        trend = data.preparation.trend
+        preparation = _preparation(settings, found, schema, encoding)
+        data = TrainingData(reader, found, preparation, seed, settings.trend)
+        data = data.transformed(_given_transform(settings, data))
+        result = choices.train(start, data, controls, warm)
+        data = data.transformed(result.transform or data.preparation.transform)
+        trend, transform = data.preparation.trend, data.preparation.transform
         diagnostics = diagnose(result.posterior, trend, data.latent_sample) | {"varying": varying}
     blas.free_idle_buffers()
     report = Report(
@@ -65,8 +68,17 @@ def fit(
         target_variance=Trend.fit("constant", found.moments).unexplained(found.moments),
         known_variance=source.has_variance,
         diagnostics=diagnostics,
+        log_jacobian=data.log_jacobian,
     )
-    return Model(settings, schema, encoding, trend, result.posterior, report)
+    return Model(settings, schema, encoding, trend, result.posterior, report, transform)
+
+
+def _given_transform(settings: Settings, data: TrainingData) -> PowerTransform | None:
+    """The transform, unless it is left for the trainer to learn."""
+    given = settings.target_transform
+    if given == "log":
+        return data.power_transform(0) if data.scan.moments.low[-1] > 0 else PowerTransform(0)
+    return given if isinstance(given, PowerTransform) else None
 
 
 def _resume_identity(

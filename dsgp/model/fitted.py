@@ -10,13 +10,14 @@ from dsgp.approximations import Posterior
 from dsgp.data import Schema, Source, as_source
 from dsgp.likelihoods import Likelihood
 from dsgp.model.outputs import OneRow, Outputs
+from dsgp.model.transformed import TransformedOutputs
 from dsgp.passes import Passes
-from dsgp.preparation import Encoding, Preparation, Trend
+from dsgp.preparation import Encoding, PowerTransform, Preparation, Trend
 from dsgp.training.settings import Settings, check_missing
 
 _REPORT_KEYS = (
     *("n_rows", "n_dropped", "stop_reason", "n_iter", "history", "seconds"),
-    *("target_mean", "target_variance", "known_variance", "diagnostics"),
+    *("target_mean", "target_variance", "known_variance", "diagnostics", "log_jacobian"),
 )
 
 
@@ -36,6 +37,8 @@ class Report:
     known_variance: bool
     #: Measures on a sample of the training rows, from which the summary's advice is drawn.
     diagnostics: dict[str, Any]
+    #: What the target's transform adds to the posterior's objective.
+    log_jacobian: float
 
     def to_record(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in _REPORT_KEYS}
@@ -58,6 +61,17 @@ class Model:
     #: Of the target less the trend, given the inputs less the trend's origin.
     posterior: Posterior
     report: Report
+    #: Applied to the target before the trend is taken off.
+    transform: PowerTransform | None
+
+    @property
+    def objective(self) -> float:
+        """The log objective of the training targets, in their own units."""
+        return self.posterior.objective + self.report.log_jacobian
+
+    def log_jacobian(self, passes: Passes) -> float:
+        """What the transform adds to an objective over these rows."""
+        return passes.reduce(self.transform.total_log_jacobian, cost=0) if self.transform else 0.0
 
     @property
     def likelihood(self) -> Likelihood:
@@ -65,12 +79,15 @@ class Model:
 
     @cached_property
     def outputs(self) -> Outputs:
+        if self.transform:
+            return TransformedOutputs(self.posterior, self.trend, self.transform)
         return Outputs(self.posterior, self.trend)
 
     @cached_property
     def one_row(self) -> OneRow | None:
-        """None where a row's values must be converted first."""
-        return OneRow.of(self.posterior, self.trend) if self.schema.all_numbers else None
+        """None where a row's values, or its results, must be converted."""
+        plain = self.schema.all_numbers and not self.transform
+        return OneRow.of(self.posterior, self.trend) if plain else None
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "one_row"}
@@ -94,5 +111,5 @@ class Model:
     def passes(self, source: Source, client: Any, missing: str) -> Passes:
         """Passes over the rows as the GP sees them."""
         size, drop = len(self.posterior.parameters.inducing), check_missing(missing)
-        prepare = Preparation(self.encoding, self.likelihood, self.trend)
+        prepare = Preparation(self.encoding, self.likelihood, self.trend, self.transform)
         return Passes(source, size, client=client, drop=drop, prepare=prepare)

@@ -30,12 +30,25 @@ class Outputs:
         """The rows' targets, with the trend put back."""
         return rows.y + self.trend.at(rows.x)
 
-    def mean(self, rows: Rows) -> np.ndarray:
+    def mean(self, rows: Rows, noisy: bool = True) -> np.ndarray:
         return (self.posterior.mean(rows.x) + self.trend.at(rows.x))[:, None]
 
     def predict(self, noisy: bool, rows: Rows) -> np.ndarray:
         """(n, 2): the mean and the standard deviation."""
         return _mean_and_std(self.predictive(rows, noisy))
+
+    def covariance(self, rows: Rows, noisy: bool) -> np.ndarray:
+        found = self.posterior.covariance(rows.x)
+        if noisy:
+            found = blas.add_to_diagonal(found, self.posterior.parameters.likelihood.noise(rows)[0])
+        return found
+
+    def draw(self, draws: Callable[[np.ndarray], np.ndarray], rows: Rows) -> np.ndarray:
+        return self.in_target_units(draws(rows.x) + np.reshape(self.trend.at(rows.x), (-1, 1)))
+
+    def in_target_units(self, z: np.ndarray) -> np.ndarray:
+        """Values of the trend plus the function, as targets."""
+        return z
 
     def left_out(self, noisy: bool, rows: Rows) -> np.ndarray:
         return _mean_and_std(self.predictive(rows, noisy, left_out=True))
@@ -67,10 +80,6 @@ class Outputs:
             scores = self.posterior.parameters.likelihood.scores(y, self.predictive(rows, True))
             sums = added(sums, scores | {"targets": Moments.of_targets(y)})
         return sums
-
-
-def draw(draws: Callable[[np.ndarray], np.ndarray], trend: Trend, rows: Rows) -> np.ndarray:
-    return draws(rows.x) + np.reshape(trend.at(rows.x), (-1, 1))
 
 
 def _mean_and_std(predictive: Predictive) -> np.ndarray:

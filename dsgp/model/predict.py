@@ -11,7 +11,6 @@ from dsgp.approximations import Effort
 from dsgp.approximations.base import require_rows
 from dsgp.kernels.base import Values
 from dsgp.model.fitted import Model
-from dsgp.model.outputs import draw
 from dsgp.passes import Passes
 from dsgp.rows import Rows
 
@@ -32,8 +31,9 @@ def columns(passes: Passes, values: Any, names: tuple[str, ...]) -> tuple[Any, .
     return tuple(passes.source.shaped(values[:, i].copy(), name) for i, name in enumerate(names))
 
 
-def mean(model: Model, passes: Passes) -> Any:
-    return columns(passes, per_row(passes, model.outputs.mean, 1, 0), COLUMNS[:1])[0]
+def mean(model: Model, passes: Passes, noisy: bool = True) -> Any:
+    job = partial(model.outputs.mean, noisy=noisy)
+    return columns(passes, per_row(passes, job, 1, 0), COLUMNS[:1])[0]
 
 
 def mean_and_std(model: Model, passes: Passes, noisy: bool) -> tuple[Any, ...]:
@@ -46,13 +46,11 @@ def mean_and_covariance(model: Model, passes: Passes, noisy: bool) -> tuple[Any,
     rows = passes.gather()
     numbers = rows.number
     with blas.one_thread:
-        covariance = model.posterior.covariance(rows.x) if len(numbers) else np.empty((0, 0))
-    if noisy:
-        blas.add_to_diagonal(covariance, model.posterior.parameters.likelihood.noise(rows)[0])
+        covariance = model.outputs.covariance(rows, noisy) if len(numbers) else np.empty((0, 0))
     if len(numbers) < n:
         kept, covariance = covariance, np.full((n, n), np.nan)
         covariance[np.ix_(numbers, numbers)] = kept
-    return mean(model, passes), covariance
+    return mean(model, passes, noisy), covariance
 
 
 def left_out(model: Model, passes: Passes, noisy: bool) -> tuple[Any, ...]:
@@ -80,7 +78,7 @@ def sample(model: Model, passes: Passes, count: int, seed: int) -> Any:
     with blas.one_thread:
         draws = model.posterior.draws(count, seed)
     cost = 2 + (_FEATURE_FLOPS + _DRAW_FLOPS * (count + passes.n_inducing)) / passes.n_inducing**2
-    found = per_row(passes, partial(draw, draws, model.trend), count, cost)
+    found = per_row(passes, partial(model.outputs.draw, draws), count, cost)
     return passes.source.shaped(found, "sample")
 
 
@@ -96,12 +94,12 @@ def evaluate(model: Model, passes: Passes) -> dict[str, Any]:
 
 def objective(model: Model, passes: Passes, gradient: bool) -> float | tuple[float, Values]:
     approximation, parameters = model.settings.approximation, model.posterior.parameters
-    effort = Effort(previous=model.posterior)
+    effort, jacobian = Effort(previous=model.posterior), model.log_jacobian(passes)
     with blas.one_thread:
         if not gradient:
-            return approximation.condition(passes, parameters, effort).objective
+            return approximation.condition(passes, parameters, effort).objective + jacobian
         value, gradients, _ = approximation.differentiate(passes, parameters, effort)
-    return value, {name: gradients[name] for name in parameters.values() if name in gradients}
+    return value + jacobian, {k: gradients[k] for k in parameters.values() if k in gradients}
 
 
 def _predictor(model: Model, noisy: bool) -> Callable[[Rows], np.ndarray]:

@@ -35,7 +35,8 @@ def facts(model: Model) -> dict[str, Any]:
         },
         "noise_variance": parameters.noise_variance,
         "jitter": parameters.jitter,
-        "objective": model.posterior.objective,
+        "target_transform": model.transform and model.transform.to_record(),
+        "objective": model.objective,
         "n_iter": report.n_iter,
         "converged": report.converged,
         "stop_reason": report.stop_reason,
@@ -69,7 +70,7 @@ def summary(model: Model) -> Summary:
 
 def _overview(model: Model) -> list[Row]:
     report, parameters = model.report, model.posterior.parameters
-    method, objective = model.settings.method, model.posterior.objective
+    method, objective = model.settings.method, model.objective
     has_inducing = model.settings.approximation.has_inducing
     size = f", {len(parameters.inducing):,} inducing points" if has_inducing else ""
     known = ", plus each row's known noise" if report.known_variance else ""
@@ -81,6 +82,7 @@ def _overview(model: Model) -> list[Row]:
             f"{report.n_rows:,}"
             + (f", with the target {model.schema.target}" if model.schema.target else ""),
         ),
+        *([("transform", model.transform.describe())] if model.transform else []),
         ("kernel", repr(parameters.kernel)),
         (heading, noise + known),
         ("objective", f"{objective:,.3f} ({objective / report.n_rows:.4f} a row)"),

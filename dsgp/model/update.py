@@ -22,6 +22,7 @@ _WORSE, _PRIOR_SHARE = 3, 0.1
 
 def update(model: Model, passes: Passes) -> Model:
     """The model conditioned on its old rows and these."""
+    jacobian = model.report.log_jacobian + model.log_jacobian(passes)
     with blas.one_thread:
         posterior, n_new = model.settings.approximation.update(model.posterior, passes)
     report = replace(model.report, n_dropped=model.report.n_dropped + passes.n_rows - n_new)
@@ -33,6 +34,7 @@ def update(model: Model, passes: Passes) -> Model:
         report = replace(
             report,
             n_rows=both.n,
+            log_jacobian=jacobian,
             target_mean=float(both.mean[0]),
             target_variance=float(both.std[0] ** 2),
         )

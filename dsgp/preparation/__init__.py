@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from dsgp.likelihoods import Likelihood
 from dsgp.preparation.encoding import Encoding
+from dsgp.preparation.transform import PowerTransform
 from dsgp.preparation.trend import Trend
 from dsgp.rows import Rows
 
-__all__ = ["Encoding", "Preparation", "Trend"]
+__all__ = ["Encoding", "PowerTransform", "Preparation", "Trend"]
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Preparation:
     encoding: Encoding
     likelihood: Likelihood
     trend: Trend
+    transform: PowerTransform | None = None
 
     def __call__(self, rows: Rows) -> Rows:
         return self.of_encoded(self.encoding(rows))
@@ -25,4 +27,4 @@ class Preparation:
         """The steps after `encoding`."""
         if rows.y is not None:
             rows = rows.replace(y=self.likelihood.encode(rows))
-        return self.trend.remove(rows)
+        return self.trend.remove(self.transform(rows) if self.transform else rows)

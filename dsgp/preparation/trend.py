@@ -27,9 +27,14 @@ class Trend:
         """
         low, high = moments.low[:-1], moments.high[:-1]
         origin = np.where(shift & (high - low < np.abs(low) / 16), low, 0.0)
+        return cls(origin, 0.0).refit(kind, moments)
+
+    def refit(self, kind: str, moments: Moments) -> Self:
+        """The trend of these moments, with the same origin."""
+        cls, origin = type(self), self.origin
         if kind != "linear":
             return cls(origin, 0.0 if kind == "zero" else float(moments.mean[-1]))
-        scale = np.where(high > low, moments.std[:-1], 1.0)
+        scale = np.where(moments.high[:-1] > moments.low[:-1], moments.std[:-1], 1.0)
         correlation = moments.scatter[:-1, :-1] / np.outer(scale, scale)
         slope = np.linalg.lstsq(correlation, moments.scatter[:-1, -1] / scale, 1e-12)[0] / scale
         return cls(origin, float(moments.mean[-1] - slope @ (moments.mean[:-1] - origin)), slope)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dsgp.approximations import Posterior
+from dsgp.preparation import PowerTransform
 from dsgp.training.checkpoint import Checkpoint
 
 #: One iteration, as in `history_`.
@@ -47,6 +48,8 @@ class Result(NamedTuple):
     stop_reason: str
     n_iter: int
     history: list[Record]
+    #: The transform of the target that the posterior is of, if the trainer chose one.
+    transform: PowerTransform | None = None
 
 
 def iteration_record(

@@ -10,8 +10,9 @@ from dsgp.data import MemorySource, Schema, Source
 from dsgp.kernels import Hint
 from dsgp.passes import Passes
 from dsgp.passes.reductions import distinct_rows
-from dsgp.preparation import Encoding, Preparation
+from dsgp.preparation import Encoding, PowerTransform, Preparation
 from dsgp.rows import Prepare, Rows
+from dsgp.sums import Moments
 from dsgp.training.inducing import distinct
 from dsgp.training.scan import DataScan, scan
 
@@ -50,8 +51,10 @@ class TrainingData:
     """The rows as the GP sees them. If the sample is all of them, the source is not read again."""
 
     def __init__(
-        self, reader: Reader, found: DataScan, preparation: Preparation, seed: int
+        self, reader: Reader, found: DataScan, preparation: Preparation, seed: int, trend: str
     ) -> None:
+        """`trend` is the kind of the preparation's trend."""
+        self._trend = trend
         self.reader, self.scan, self.preparation, self.seed = reader, found, preparation, seed
         self.n_rows, self.n_sample = found.moments.n, len(found.sample)
         order = np.argsort(found.sample.number)
@@ -64,6 +67,47 @@ class TrainingData:
         self._last: tuple[tuple[int, int], Passes] | None = None
         self._buffer: tuple[int, Rows] | None = None
 
+    def power_transform(self, power: float) -> PowerTransform:
+        """Box-Cox if every target is above 0, or else Yeo-Johnson."""
+        return PowerTransform.of(power, self.scan.sample.y, self.scan.moments.low[-1] > 0)
+
+    def transformed(self, transform: PowerTransform | None) -> "TrainingData":
+        """The same rows under another transform, or none. It reads nothing.
+
+        The trend of a transformed target is fitted to the sample.
+        """
+        if transform == self.preparation.transform:
+            return self
+        if transform and self.scan.moments.low[-1] <= transform.lowest:
+            raise ValueError(
+                "a log or Box-Cox target_transform needs every target to be above 0, but the "
+                f'least is {self.scan.moments.low[-1]:g}: use target_transform="power"'
+            )
+        trend = self.preparation.trend.refit(self._trend, self._moments(transform))
+        preparation = replace(self.preparation, trend=trend, transform=transform)
+        return TrainingData(self.reader, self.scan, preparation, self.seed, self._trend)
+
+    def head(self, n: int) -> "TrainingData":
+        """The first n rows of the sample, as if they were all the rows."""
+        rows = self.scan.sample.take(slice(n))
+        # It keeps the least and greatest values of all rows, which decide the kind of transform.
+        ends = {"low": self.scan.moments.low, "high": self.scan.moments.high}
+        found = replace(self.scan, sample=rows, moments=replace(Moments.of(rows.x, rows.y), **ends))
+        return TrainingData(self.reader, found, self.preparation, self.seed, self._trend)
+
+    @cached_property
+    def log_jacobian(self) -> float:
+        """What the transform adds to an objective over all rows. It may take a pass."""
+        if not (transform := self.preparation.transform):
+            return 0.0
+        if self.in_order:
+            return transform.log_jacobian(self.in_order)
+        return self.new_passes(self.n_rows, SCAN_SIZE).reduce(transform.total_log_jacobian, cost=0)
+
+    def _moments(self, transform: PowerTransform | None) -> Moments:
+        sample = self.scan.sample
+        return Moments.of(sample.x, transform.forward(sample.y)) if transform else self.scan.moments
+
     @cached_property
     def latent_sample(self) -> Rows:
         """The sample, with a guess at the latent function in place of each target."""
@@ -72,9 +116,9 @@ class TrainingData:
     @cached_property
     def hint(self) -> Hint:
         """What a kernel is told of the data."""
-        rows, moments, std = self.latent_sample, self.scan.moments, self.scan.moments.std[:-1]
+        rows, std = self.latent_sample, self.scan.moments.std[:-1]
         if self.preparation.likelihood.target == "number":
-            variance = self.preparation.trend.unexplained(moments)
+            variance = self.preparation.trend.unexplained(self._moments(self.preparation.transform))
         else:
             variance = max(float(np.mean(rows.y**2)), _LEAST_LATENT_VARIANCE)
         hint = Hint(rows.x[:_HINT_ROWS], rows.y[:_HINT_ROWS], variance, std, np.ones_like(std))

@@ -13,6 +13,7 @@ from dsgp.approximations import METHODS, Approximation, approximation_for
 from dsgp.durations import seconds
 from dsgp.kernels import Kernel, SquaredExponential
 from dsgp.likelihoods import LIKELIHOODS, Likelihood
+from dsgp.preparation.transform import PowerTransform, transform_from_record
 from dsgp.preparation.trend import TRENDS
 from dsgp.training.inducing import STRATEGIES
 
@@ -78,6 +79,8 @@ class Settings:
             one_of("method", self.method, (*METHODS, "svgp"))
         number = self.likelihood_class.target == "number"
         one_of("trend", self.trend, TRENDS if number else TRENDS[:2])
+        if not isinstance(self.target_transform, PowerTransform):
+            one_of("target_transform", self.target_transform, (None, "log", "power", "auto"))
         check_missing(self.missing)
         one_of("verbose", self.verbose, ("auto", True, False))
         for name in sorted(self.held):
@@ -105,6 +108,8 @@ class Settings:
     def to_record(self) -> dict[str, Any]:
         record = {f.name: getattr(self, f.name) for f in fields(self)}
         record["kernel"] = self.kernel and self.kernel.to_record()
+        if isinstance(self.target_transform, PowerTransform):
+            record["target_transform"] = self.target_transform.to_record()
         record["fixed"] = sorted(self.held)
         if not isinstance(self.random_state, Integral):
             record["random_state"] = None
@@ -114,6 +119,7 @@ class Settings:
     def from_record(cls, record: dict[str, Any]) -> Self:
         kernel = record["kernel"] and Kernel.from_record(record["kernel"])
         built: dict[str, Any] = {"kernel": kernel, "fixed": tuple(record["fixed"])}
+        built["target_transform"] = transform_from_record(record.get("target_transform"))
         return cls(**record | built)
 
     def identity(self) -> dict[str, str | None]:
