@@ -180,6 +180,7 @@ def test_a_last_cell_of_several_lines_is_not_a_legend():
         ("400,410,420\n0.1,0.2,0.3\n0.2,0.3,0.4\n", "could be names or data"),
         ("site 2023 2024\nwest 1 2\neast 2 3\n", "could be names or data"),
         ("1970,1971,1972\n0,4,2\n1,0,0\n", "could be names or data"),
+        ("1991,1992,1994,1995,1996\n0,4,2,1,1\n1,0,0,3,1\n", "could be names or data"),
         ("0,1\n2,3\n4,5\n", "could be names or data"),
     ],
 )

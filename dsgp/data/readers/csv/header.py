@@ -206,7 +206,7 @@ class Split:
         whole = all(value.isdecimal() and len(value) > 2 for value in values)
         steps = [float(b) - float(a) for a, b in pairwise(values)] if whole else []
         if steps and min(steps) > 0:
-            even = len(steps) > 1 and len(set(steps)) == 1
+            even = 2 * len(set(steps)) <= len(steps)  # mostly, as a year may be absent
             whole_below = any(self.rows[-1][i].isdecimal() for i in self.value_columns)
             return whole_below and not (new_word or even)
         return spaced or not (new_word or _counts_from_zero(cells))
