@@ -23,7 +23,20 @@ def _model_from_1(record: Record) -> Record:
     else:
         posterior = _sparse_from_1(posterior, likelihood)
     report = record["report"] | {"log_jacobian": 0.0}
-    return record | {"posterior": posterior, "report": report, "transform": None}
+    added = {"transform": None, "encoding": _encoding_from_1(record)}
+    return record | {"posterior": posterior, "report": report} | added
+
+
+def _encoding_from_1(record: Record) -> Record:
+    """Version 1 took numbers as they were, and text as an indicator for each level."""
+    medians, encoders, at = record["report"]["diagnostics"]["typical"][1], [], 0
+    for column in record["schema"]["columns"]:
+        if column["kind"] == "text":
+            encoders.append({"name": "indicators", "fields": {"n_levels": len(column["levels"])}})
+        else:
+            encoders.append({"name": "number", "fields": {"median": float(medians[at])}})
+        at += len(column["levels"]) or 1
+    return {"encoders": encoders, "blanks": []}
 
 
 def _checkpoint_from_1(record: Record) -> Record:

@@ -41,9 +41,9 @@ _METHODS = ["tight", "vfe", "fitc", "pep", "dtc", "sor", "svgp"]
 )
 @click.option(
     "--kernel",
-    type=click.Choice(list(_KERNELS), case_sensitive=False),
+    type=click.Choice([*_KERNELS, "auto"], case_sensitive=False),
     default="squared-exponential",
-    help="Each has a scale for every input.",
+    help="Each has a scale for every input. auto chooses from the data.",
 )
 @click.option(
     "--target-transform",
@@ -100,7 +100,7 @@ def fit(
         from dsgp.estimators.non_gaussian import NON_GAUSSIAN
 
         gp = NON_GAUSSIAN.get(likelihood, SparseGP)(
-            kernel=getattr(kernels, _KERNELS[kernel])(),
+            kernel=getattr(kernels, _KERNELS[kernel])() if kernel in _KERNELS else kernel,
             missing=missing or "error",
             random_state=seed,
             verbose=True,

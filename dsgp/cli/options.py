@@ -58,7 +58,7 @@ keep = click.option(
 )
 missing = click.option(
     "--missing",
-    type=click.Choice(["error", "drop"]),
+    type=click.Choice(["error", "drop", "impute"]),
     help="For a row with a blank, NaN or infinity.  [default: error, or as the model was fitted]",
 )
 

@@ -27,7 +27,7 @@ from dsgp.training.settings import Settings
 
 
 class Estimator(BaseEstimator):
-    kernel: Kernel | None
+    kernel: Kernel | str | None
     missing: str
     verbose: bool | str
     _fitted: Model
@@ -123,7 +123,8 @@ class Estimator(BaseEstimator):
         With `gradient=True`, also its gradients by `inducing`, `noise_variance` and each of the
         kernel's parameters, named as in `set_params`: `kernel__lengthscale`.
         """
-        return predict.objective(self._model, self._targets(X, y, y_variance, client), gradient)
+        passes = self._targets(X, y, y_variance, client, training=True)
+        return predict.objective(self._model, passes, gradient)
 
     def evaluate(
         self, X: Any, y: Any = None, *, y_variance: Any = None, client: Any = None
@@ -195,15 +196,15 @@ class Estimator(BaseEstimator):
         source = model.source(X, None, y_variance, target=False, noisy=noisy)
         return model.passes(source, client, self.missing)
 
-    def _targets(self, X: Any, y: Any, y_variance: Any, client: Any, **options: bool) -> Passes:
-        model = self._model
-        return model.passes(
-            model.source(X, y, y_variance, target=True, **options), client, self.missing
-        )
+    def _targets(
+        self, X: Any, y: Any, y_variance: Any, client: Any, training: bool = False, **options: bool
+    ) -> Passes:
+        source = self._model.source(X, y, y_variance, target=True, **options)
+        return self._model.passes(source, client, self.missing, training)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self.missing == "drop"
+        tags.input_tags.allow_nan = self.missing != "error"
         return tags
 
 

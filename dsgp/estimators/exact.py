@@ -17,7 +17,7 @@ class ExactGP(Regressor):
 
     def __init__(
         self,
-        kernel: Kernel | None = None,
+        kernel: Kernel | str | None = None,
         *,
         noise_variance: float | None = None,
         target_transform: PowerTransform | str | None = None,

@@ -24,7 +24,7 @@ class _NonGaussian(Estimator):
         n_inducing: int = 256,
         *,
         batch_size: int | str = "auto",
-        kernel: Kernel | None = None,
+        kernel: Kernel | str | None = None,
         trend: str = "constant",
         inducing: Any = "auto",
         fixed: Any = (),

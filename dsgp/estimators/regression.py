@@ -70,7 +70,7 @@ class Regressor(RegressorMixin, Estimator):
 
         The parameters and the trend stay as fitted. Rows that were not fitted give nonsense.
         """
-        passes = self._targets(X, y, y_variance, client, row_for_row=True)
+        passes = self._targets(X, y, y_variance, client, training=True, row_for_row=True)
         return predict.left_out(self._model, passes, include_noise)
 
     def sample(

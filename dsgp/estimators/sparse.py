@@ -49,8 +49,9 @@ class SparseGP(Regressor):
         Start from the last fit's parameters.
     jitter : float or "auto"
         Added to the diagonal of K_mm, as a share of that diagonal's mean.
-    missing : {"error", "drop"}
-        What to do with a row that has a NaN or an infinity.
+    missing : {"error", "drop", "impute"}
+        What to do with a row that has a NaN, an infinity or an unseen level. "impute" keeps it
+        if it has a target.
     random_state : int
         The same seed, data and kind of machine give the same model, on any number of workers.
     verbose : bool or "auto"
@@ -75,7 +76,7 @@ class SparseGP(Regressor):
         method: str = "tight",
         pep_power: float = 0.5,
         batch_size: int | str = "auto",
-        kernel: Kernel | None = None,
+        kernel: Kernel | str | None = None,
         noise_variance: float | None = None,
         target_transform: PowerTransform | str | None = None,
         trend: str = "constant",

@@ -54,6 +54,7 @@ def to_record(model: Model) -> dict[str, Any]:
     return {
         "settings": model.settings.to_record(),
         "schema": model.schema.to_json(),
+        "encoding": model.encoding.to_record(),
         "trend": model.trend.to_record(),
         "transform": model.transform and model.transform.to_record(),
         "posterior": model.posterior.to_record(),
@@ -67,5 +68,6 @@ def _from_record(record: dict[str, Any]) -> Model:
     with blas.one_thread:
         posterior = settings.approximation.load(record["posterior"])
     trend, report = Trend.from_record(record["trend"]), Report.from_record(record["report"])
+    encoding = Encoding.from_record(record["encoding"], schema)
     transform = transform_from_record(record["transform"])
-    return Model(settings, schema, Encoding.of(schema), trend, posterior, report, transform)
+    return Model(settings, schema, encoding, trend, posterior, report, transform)

@@ -21,6 +21,7 @@ from dsgp.training.controls import Controls, Status
 from dsgp.training.data import Reader, TrainingData, with_names
 from dsgp.training.scan import DataScan
 from dsgp.training.settings import Settings, digest, seed_of
+from dsgp.training.survey import choose_encoding, survey_size, with_medians
 
 
 def fit(
@@ -28,28 +29,40 @@ def fit(
 ) -> Model:
     """Fit a model, starting from `previous` if there is one."""
     schema, checkpoint = source.schema, controls.checkpoint
-    encoding = Encoding.of(schema)
-    settings = replace(settings, inducing=given_inducing(settings.inducing, schema, encoding))
     n_rows, seed = _resume_identity(source, settings, checkpoint)
-    _check_before_reading(settings, source, encoding, n_rows)
+    _check_before_reading(settings, source, n_rows)
 
     controls.show(Status("reading", n_rows))
-    reader, before = Reader(source, n_rows, client, settings.missing == "drop"), controls.elapsed
+    reader = Reader(source, n_rows, client, settings.missing)
+    if surveyed := survey_size(schema, settings):
+        encoding = choose_encoding(schema, settings, reader.survey(surveyed, seed))
+    else:
+        encoding = Encoding.of(schema)
+    settings = replace(settings, inducing=given_inducing(settings.inducing, schema, encoding))
+    _check_kernel(settings, encoding, schema)
+    before = controls.elapsed
     shape = n_rows, settings.inducing_count(n_rows), len(encoding.names)
-    found = reader.scan(encoding, settings.approximation.sample_size(*shape), seed)
+    out_of_fold = replace(encoding, training=True)
+    found = reader.scan(out_of_fold, settings.approximation.sample_size(*shape), seed)
     controls.reading = 0.0 if found.complete else controls.elapsed - before
+    if not surveyed:
+        encoding = with_medians(encoding, found.sample.x)
     if settings.noise_variance == 0:
         check_noise(found.least_variance)
     # An input that was constant in the last fit has a placeholder lengthscale, with no gradient.
     varying = found.moments.std > 0
-    warm = previous is not None and not (varying & ~previous.report.diagnostics["varying"]).any()
+    warm = (
+        previous is not None
+        and previous.encoding.names == encoding.names
+        and not (varying & ~previous.report.diagnostics["varying"]).any()
+    )
     if checkpoint:
         warm = checkpoint.stored("warm") if checkpoint.state else warm
         checkpoint.claim("other data", {"values": found.checksum, "warm": warm})
     start = warm_started(settings, previous) if previous and warm else settings
 
     with blas.one_thread:
-        preparation = _preparation(settings, found, schema, encoding)
+        preparation = _preparation(settings, found, schema, out_of_fold)
         data = TrainingData(reader, found, preparation, seed, settings.trend)
         data = data.transformed(_given_transform(settings, data))
         result = choices.train(start, data, controls, warm)
@@ -104,9 +117,7 @@ def _resume_identity(
     return n_rows, seed
 
 
-def _check_before_reading(
-    settings: Settings, source: Source, encoding: Encoding, n_rows: int
-) -> None:
+def _check_before_reading(settings: Settings, source: Source, n_rows: int) -> None:
     """Refuse whatever can be refused before a pass over the data."""
     settings.approximation.check_size(n_rows, settings.inducing_count(n_rows))
     if settings.noise_variance == 0 and not source.has_variance:
@@ -115,9 +126,13 @@ def _check_before_reading(
         raise ValueError(
             f"y_variance is for Gaussian noise, not the {settings.likelihood} likelihood"
         )
+
+
+def _check_kernel(settings: Settings, encoding: Encoding, schema: Schema) -> None:
+    """Refuse a kernel that does not suit the inputs."""
     n_inputs = len(encoding.names)
     stand_in = Hint.of(np.vstack([np.zeros(n_inputs), np.eye(n_inputs)]))
-    settings.start_kernel.resolve(with_names(stand_in, encoding, source.schema.named))
+    settings.start_kernel.resolve(with_names(stand_in, encoding, schema.named))
 
 
 def _preparation(

@@ -1,6 +1,6 @@
 """A fitted model: plain, immutable data, which never refers to the source that it came from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from dsgp.model.outputs import OneRow, Outputs
 from dsgp.model.transformed import TransformedOutputs
 from dsgp.passes import Passes
 from dsgp.preparation import Encoding, PowerTransform, Preparation, Trend
+from dsgp.preparation.encoding import has_many_levels
 from dsgp.training.settings import Settings, check_missing
 
 _REPORT_KEYS = (
@@ -86,7 +87,7 @@ class Model:
     @cached_property
     def one_row(self) -> OneRow | None:
         """None where a row's values, or its results, must be converted."""
-        plain = self.schema.all_numbers and not self.transform
+        plain = self.schema.all_numbers and self.encoding.is_identity and not self.transform
         return OneRow.of(self.posterior, self.trend) if plain else None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -108,8 +109,15 @@ class Model:
             )
         return source
 
-    def passes(self, source: Source, client: Any, missing: str) -> Passes:
-        """Passes over the rows as the GP sees them."""
+    def passes(self, source: Source, client: Any, missing: str, training: bool = False) -> Passes:
+        """Passes over the rows as the GP sees them. If `training`, they are those of the fit."""
         size, drop = len(self.posterior.parameters.inducing), check_missing(missing)
-        prepare = Preparation(self.encoding, self.likelihood, self.trend, self.transform)
-        return Passes(source, size, client=client, drop=drop, prepare=prepare)
+        encoding = replace(self.encoding, training=training)
+        prepare = Preparation(encoding, self.likelihood, self.trend, self.transform)
+        # Among many levels, new rows are bound to bring new ones.
+        imputed = tuple(
+            i
+            for i, column in enumerate(self.schema.columns)
+            if missing == "impute" or (has_many_levels(column) and not training)
+        )
+        return Passes(source, size, client=client, drop=drop, prepare=prepare, imputed=imputed)

@@ -42,12 +42,15 @@ class Passes:
         client: Any = None,
         drop: bool = False,
         prepare: Prepare | None = None,
+        imputed: tuple[int, ...] = (),
         n_rows: int | None = None,
     ) -> None:
         self.source, self.n_inducing = source, n_inducing
         self.n_rows = source.n_rows if n_rows is None else n_rows
-        self._client, self.drop = client, drop
-        self._work = partial(Work, n_inducing=n_inducing, drop=drop, prepare=prepare)
+        self._client, self.drop, self._imputed = client, drop, imputed
+        self._work = partial(
+            Work, n_inducing=n_inducing, drop=drop, prepare=prepare, imputed=imputed
+        )
         self._parts: dict[bool, tuple[list[Range], dict[Any, Any], list[Any]]] = {}
 
     def reduce(self, job: Callable[[Iterator[Rows]], Any], *, cost: float) -> Any:
@@ -71,7 +74,7 @@ class Passes:
         """The sums of `reductions.count_gaps`, over the rows that a job would never see."""
         unchecked = copy(self)
         unchecked._work = partial(self._work, check=False, prepare=None)
-        return unchecked.reduce(reductions.count_gaps, cost=0)
+        return unchecked.reduce(partial(reductions.count_gaps, self._imputed), cost=0)
 
     def map(self, job: Callable[[Rows], np.ndarray], n_outputs: int, *, cost: float) -> np.ndarray:
         """`job`'s (rows, n_outputs) results for every row, in memory."""

@@ -77,11 +77,15 @@ def used_levels(columns: list[int], blocks: Iterable[Rows]) -> dict[int, Distinc
     return found
 
 
-def count_gaps(blocks: Iterable[Rows]) -> dict[str, Any]:
-    """For each field, how many values of each column are not finite; and the `rows` with any."""
+def count_gaps(imputed: tuple[int, ...], blocks: Iterable[Rows]) -> dict[str, Any]:
+    """For each field, how many values of each column are not finite; and the `rows` with any.
+
+    Those of the `imputed` input columns do not count.
+    """
     counts: dict[str, Any] = {"rows": 0}
     for block in blocks:
         gaps = {name: ~np.isfinite(v.reshape(len(block), -1)) for name, v in block.values().items()}
+        gaps["x"][:, imputed] = False
         counts["rows"] += int(np.hstack(list(gaps.values())).any(axis=1).sum())
         counts |= {name: counts.get(name, 0) + found.sum(axis=0) for name, found in gaps.items()}
     return counts

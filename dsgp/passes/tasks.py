@@ -22,6 +22,8 @@ class Work:
     n_inducing: int
     drop: bool
     prepare: Prepare | None = None
+    #: The input columns whose blanks `prepare` fills in.
+    imputed: tuple[int, ...] = ()
     #: If false, the job sees every row, usable or not.
     check: bool = True
     version: str = __version__
@@ -33,7 +35,9 @@ class Work:
                 "install the same version on both"
             )
         for size, rows in zip(sizes, _recut(part, sizes), strict=True):
-            block = _checked(rows, start, part.source, self.drop) if self.check else rows
+            block = (
+                _checked(rows, start, part.source, self.drop, self.imputed) if self.check else rows
+            )
             yield self.prepare(block) if self.prepare else block
             start += size
 
@@ -82,7 +86,7 @@ def _recut(batches: Iterable[Rows], sizes: Sequence[int]) -> Iterator[Rows]:
         yield Rows.join(pieces)
 
 
-def _checked(rows: Rows, start: int, source: Source, drop: bool) -> Rows:
+def _checked(rows: Rows, start: int, source: Source, drop: bool, imputed: tuple[int, ...]) -> Rows:
     """The usable rows, with their numbers. A row that is not usable is dropped or refused."""
     fields = rows.values()
     for name in fields.keys() - {"x", "y"}:
@@ -97,8 +101,11 @@ def _checked(rows: Rows, start: int, source: Source, drop: bool) -> Rows:
         return rows
 
     tables = {name: values.reshape(len(rows), -1) for name, values in fields.items()}
+    if imputed:
+        tables["x"] = rows.x.copy()
+        tables["x"][:, imputed] = 0
     usable = np.all([np.isfinite(table).all(axis=1) for table in tables.values()], axis=0)
-    if drop:
+    if drop or usable.all():
         return rows.take(usable)
     i = int(np.argmin(usable))
     name = next(name for name, table in tables.items() if not np.isfinite(table[i]).all())
@@ -110,4 +117,5 @@ def _checked(rows: Rows, start: int, source: Source, drop: bool) -> Rows:
     raise ValueError(
         f"{source.locate(name, start + i, column)}: the value {what}. Mend the data, or pass "
         'missing="drop" (--missing drop) to leave such rows out'
+        + (', or missing="impute" (--missing impute) to keep them' if name == "x" else "")
     )

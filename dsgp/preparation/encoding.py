@@ -1,65 +1,109 @@
-"""The user's columns as a GP's inputs. A column of text becomes several."""
+"""The user's columns as a GP's inputs: an encoder for each column, then indicators of blanks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from dsgp.data.schema import Column, Schema
+from dsgp.preparation.encoders import Encoder, Indicators, Number
+from dsgp.preparation.longitude import Latitude, Longitude
 from dsgp.rows import Rows
 
-#: A text column has an indicator for each level, up to this many.
-MAX_INDICATORS = 50
+#: Text with more levels than this never has an indicator for each.
+_MOST_INDICATORS = 50
 
 
-@dataclass(frozen=True)
+def has_many_levels(column: Column) -> bool:
+    return len(column.levels) > _MOST_INDICATORS
+
+
+@dataclass(frozen=True, eq=False)
 class Encoding:
-    """Numbers and times are inputs as they are. Text is an indicator of 0 or 1 for each level."""
+    """Called on rows as a source gives them, it returns rows with D finite inputs."""
 
     columns: tuple[Column, ...]
+    encoders: tuple[Encoder, ...]
+    #: For each of the last inputs, the columns for which it is 1 where they are blank.
+    blanks: tuple[tuple[int, ...], ...] = ()
+    #: Whether the rows are those of the fit, whose text is then encoded out of fold.
+    training: bool = False
+
+    def __post_init__(self) -> None:
+        """Leave out the names of many levels, since an encoding is sent to every task."""
+        columns = (replace(c, levels=()) if has_many_levels(c) else c for c in self.columns)
+        object.__setattr__(self, "columns", tuple(columns))
 
     @classmethod
     def of(cls, schema: Schema) -> Self:
-        for column in schema.columns:
-            if len(column.levels) > MAX_INDICATORS:
-                raise ValueError(
-                    f"column {column.name!r} is text with more than {MAX_INDICATORS} different "
-                    "values: leave it out with exclude= (--exclude)"
-                )
-        return cls(schema.columns)
+        """The encoding that needs no data: numbers as they are, and an indicator for each level."""
+        encoders = (
+            Indicators(len(c.levels)) if c.kind == "text" else Number() for c in schema.columns
+        )
+        return cls(schema.columns, tuple(encoders))
+
+    def __call__(self, rows: Rows) -> Rows:
+        if self.is_identity and np.isfinite(rows.x).all():
+            return rows
+        numbers = rows.number if self.training else None
+        inputs = [encode(x, numbers) for encode, x in zip(self.encoders, rows.x.T, strict=True)]
+        inputs += [np.mean(~np.isfinite(rows.x[:, group]), axis=1) for group in self.blanks]
+        return rows.replace(x=np.ascontiguousarray(np.column_stack(inputs), float))
+
+    @cached_property
+    def is_identity(self) -> bool:
+        """Whether a row with no blank is its own inputs."""
+        return not self.blanks and all(type(each) in (Number, Latitude) for each in self.encoders)
 
     @cached_property
     def names(self) -> list[str]:
         """A name for each of the D inputs."""
-        return [name for column in self.columns for name in _input_names(column)]
+        own = (name for names in self._own_names for name in names)
+        return [*own, *(f"{self.columns[group[0]].name} is blank" for group in self.blanks)]
 
     @cached_property
-    def source_column(self) -> list[int]:
-        """For each of the D inputs, the position of the column that it comes from."""
-        return [i for i, column in enumerate(self.columns) for _ in _input_names(column)]
+    def owners(self) -> list[int]:
+        """For each input, its column's position. Indicators of blanks count as further columns."""
+        own = (i for i, names in enumerate(self._own_names) for _ in names)
+        return [*own, *range(len(self.columns), len(self.columns) + len(self.blanks))]
 
     @cached_property
     def input_columns(self) -> list[Column]:
-        """For each of the D inputs, the column that it comes from."""
-        return [self.columns[i] for i in self.source_column]
+        """For each input, the column that `owners` stands for."""
+        columns = self.columns
+        pairs = zip(self.owners, self.names, strict=True)
+        return [columns[i] if i < len(columns) else Column(name) for i, name in pairs]
 
-    def __call__(self, rows: Rows) -> Rows:
-        if all(column.kind != "text" for column in self.columns):
-            return rows
-        inputs: list[Any] = [
-            _indicators(values, len(column.levels)) if column.kind == "text" else values
-            for column, values in zip(self.columns, rows.x.T, strict=True)
-        ]
-        return rows.replace(x=np.ascontiguousarray(np.column_stack(inputs), float))
+    def inputs_of(self, position: int) -> list[int]:
+        """The inputs that the encoder of the column at this position makes."""
+        return [d for d, owner in enumerate(self.owners) if owner == position]
 
+    @property
+    def globe(self) -> tuple[int, int] | None:
+        """The positions among the inputs of the first longitude and the first latitude."""
+        lon, lat = (self._inputs_by(kind) for kind in (Longitude, Latitude))
+        return (lon[0], lat[0]) if lon and lat else None
 
-def _indicators(codes: np.ndarray, n_levels: int) -> np.ndarray:
-    """(n, n_levels), with NaN throughout a row whose code is missing."""
-    return (codes[:, None] == np.arange(n_levels)) + 0 * codes[:, None]
+    def wrapped(self, x: np.ndarray) -> np.ndarray:
+        """A copy of (n, D) inputs, with each longitude in the encoding's own convention."""
+        x = x.copy()
+        for d in self._inputs_by(Longitude):
+            x[:, [d]] = self.encoders[self.owners[d]](x[:, d])
+        return x
 
+    def to_record(self) -> dict[str, Any]:
+        return {"encoders": [each.to_record() for each in self.encoders], "blanks": self.blanks}
 
-def _input_names(column: Column) -> list[str]:
-    if column.kind == "text":
-        return [f"{column.name}={level}" for level in column.levels]
-    return [column.name]
+    @classmethod
+    def from_record(cls, record: dict[str, Any], schema: Schema) -> Self:
+        encoders = tuple(map(Encoder.from_record, record["encoders"]))
+        return cls(schema.columns, encoders, tuple(map(tuple, record["blanks"])))
+
+    @cached_property
+    def _own_names(self) -> list[list[str]]:
+        return [each.names(c) for each, c in zip(self.encoders, self.columns, strict=True)]
+
+    def _inputs_by(self, kind: type[Encoder]) -> list[int]:
+        encoders = enumerate(self.encoders)
+        return [self.owners.index(i) for i, each in encoders if isinstance(each, kind)]

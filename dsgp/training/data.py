@@ -27,15 +27,23 @@ _LEAST_LATENT_VARIANCE = 0.1
 class Reader:
     """Makes passes over the first `n_rows` of a source, or over rows held in memory."""
 
-    def __init__(self, source: Source, n_rows: int, client: Any, drop: bool) -> None:
+    def __init__(self, source: Source, n_rows: int, client: Any, missing: str) -> None:
         self.source, self.n_rows = source, n_rows
-        self._passes = partial(Passes, client=client, drop=drop)
+        self._passes = partial(Passes, client=client, drop=missing != "error")
+        self._imputed = tuple(range(len(source.schema.columns))) if missing == "impute" else ()
 
-    def whole(self, n_inducing: int, prepare: Prepare) -> Passes:
-        return self._passes(self.source, n_inducing, n_rows=self.n_rows, prepare=prepare)
+    def whole(self, n_inducing: int, prepare: Prepare | None) -> Passes:
+        return self._passes(
+            self.source, n_inducing, n_rows=self.n_rows, prepare=prepare, imputed=self._imputed
+        )
 
     def held(self, rows: Rows, n_inducing: int) -> Passes:
         return self._passes(MemorySource(rows, Schema.unnamed(rows.x.shape[1])), n_inducing)
+
+    def survey(self, size: int, seed: int) -> Rows:
+        """About `size` usable rows at random, as the source gives them."""
+        with np.errstate(invalid="ignore"):  # the moments of an input with an infinity
+            return scan(self.whole(SCAN_SIZE, None), size, seed).in_order()
 
     def scan(self, encoding: Prepare, sample_size: int, seed: int) -> DataScan:
         found = scan(self.whole(SCAN_SIZE, encoding), sample_size, seed)
@@ -178,5 +186,5 @@ def with_names(hint: Hint, encoding: Encoding, named: bool) -> Hint:
         hint,
         names=tuple(encoding.names) if named else (),
         is_time=tuple(column.kind == "time" for column in encoding.input_columns),
-        owners=tuple(encoding.source_column),
+        owners=tuple(encoding.owners),
     )

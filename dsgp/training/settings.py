@@ -34,7 +34,7 @@ class Settings:
     method: str = "tight"
     pep_power: float = 0.5
     batch_size: int | str = "auto"
-    kernel: Kernel | None = None
+    kernel: Kernel | str | None = None
     noise_variance: float | None = None
     trend: str = "constant"
     inducing: Any = "auto"
@@ -66,8 +66,14 @@ class Settings:
         return approximation_for(self.method, self.pep_power, self.likelihood_class)
 
     @property
+    def automatic_kernel(self) -> bool:
+        """Whether the kernel is to be chosen from the data."""
+        return self.kernel == "auto"
+
+    @property
     def start_kernel(self) -> Kernel:
-        return self.kernel or SquaredExponential()
+        """The given kernel, or else the default one."""
+        return self.kernel if isinstance(self.kernel, Kernel) else SquaredExponential()
 
     def inducing_count(self, n_rows: int) -> int:
         """M, unless the rows turn out to have fewer distinct inputs."""
@@ -87,9 +93,10 @@ class Settings:
             one_of("each name in fixed", name, ("inducing", "kernel", "noise"))
         if isinstance(self.inducing, str):
             one_of("inducing", self.inducing, ("auto", *STRATEGIES))
-        if not (self.kernel is None or isinstance(self.kernel, Kernel)):
+        if not (isinstance(self.kernel, Kernel | None) or self.automatic_kernel):
             raise TypeError(
-                f"kernel must be from dsgp.kernels, such as Matern32(), not {self.kernel!r}"
+                f'kernel must be from dsgp.kernels, such as Matern32(), or "auto", '
+                f"not {self.kernel!r}"
             )
         at_least("n_inducing", self.n_inducing, Integral, 1)
         at_least("batch_size", self.batch_size, Integral, 1, "auto")
@@ -107,7 +114,8 @@ class Settings:
 
     def to_record(self) -> dict[str, Any]:
         record = {f.name: getattr(self, f.name) for f in fields(self)}
-        record["kernel"] = self.kernel and self.kernel.to_record()
+        if isinstance(self.kernel, Kernel):
+            record["kernel"] = self.kernel.to_record()
         if isinstance(self.target_transform, PowerTransform):
             record["target_transform"] = self.target_transform.to_record()
         record["fixed"] = sorted(self.held)
@@ -117,7 +125,8 @@ class Settings:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
-        kernel = record["kernel"] and Kernel.from_record(record["kernel"])
+        kernel = record["kernel"]
+        kernel = Kernel.from_record(kernel) if isinstance(kernel, dict) else kernel
         built: dict[str, Any] = {"kernel": kernel, "fixed": tuple(record["fixed"])}
         built["target_transform"] = transform_from_record(record.get("target_transform"))
         return cls(**record | built)
@@ -133,9 +142,9 @@ class Settings:
 
 
 def check_missing(missing: Any) -> bool:
-    """Whether rows with a missing value are dropped."""
-    one_of("missing", missing, ("error", "drop"))
-    return bool(missing == "drop")
+    """Whether rows with a missing value that is not filled in are dropped."""
+    one_of("missing", missing, ("error", "drop", "impute"))
+    return bool(missing != "error")
 
 
 def seed_of(random_state: Any) -> int:

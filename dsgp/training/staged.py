@@ -53,7 +53,8 @@ def _fix_inducing(settings: Settings, data: TrainingData, size: int) -> Settings
     if not settings.approximation.has_inducing:
         return replace(settings, inducing=data.sample.x[:size], fixed=held)
     if not isinstance(settings.inducing, str):
-        return replace(settings, inducing=settings.inducing - data.preparation.trend.origin)
+        given = data.preparation.encoding.wrapped(settings.inducing)
+        return replace(settings, inducing=given - data.preparation.trend.origin)
     inputs = data.distinct_inputs(size)
     if inputs is None or len(inputs) > size:
         return settings if inputs is None else replace(settings, inducing=inputs[:size])

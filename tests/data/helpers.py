@@ -34,7 +34,7 @@ def rows_of(source, seed=0, get=None):
     for batch in batches:
         assert batch.x.dtype == np.float64
         assert batch.x.flags.c_contiguous
-    return Encoding(source.schema.columns)(Rows.join(batches))
+    return Encoding.of(source.schema)(Rows.join(batches))
 
 
 def read(*data, target=True, schema=None):
