@@ -22,9 +22,10 @@ def _model_from_1(record: Record) -> Record:
         posterior = {"parameters": _parameters_from_1(posterior["parameters"], None), "rows": rows}
     else:
         posterior = _sparse_from_1(posterior, likelihood)
+    schema = schema_from_1(record["schema"])
     report = record["report"] | {"log_jacobian": 0.0}
     added = {"transform": None, "encoding": _encoding_from_1(record)}
-    return record | {"posterior": posterior, "report": report} | added
+    return record | {"schema": schema, "posterior": posterior, "report": report} | added
 
 
 def _encoding_from_1(record: Record) -> Record:
@@ -37,6 +38,22 @@ def _encoding_from_1(record: Record) -> Record:
             encoders.append({"name": "number", "fields": {"median": float(medians[at])}})
         at += len(column["levels"]) or 1
     return {"encoders": encoders, "blanks": []}
+
+
+def schema_from_1(schema: Record) -> Record:
+    """Version 1 kept only the names of the target and variance, and nothing of how data was read.
+
+    `Column` takes each fact that its record lacks as unknown.
+    """
+    labels, variance = schema["labels"], schema["variance"]
+    target = {"name": schema["target"] or "", "kind": "text" if labels else "number"}
+    return {key: schema[key] for key in ("columns", "named", "arrays", "boolean")} | {
+        "targets": [target | {"levels": labels}],
+        "variance": variance and {"name": variance, "kind": "number", "levels": []},
+        "weight": None,
+        "exposure": None,
+        "real_values": [],
+    }
 
 
 def _checkpoint_from_1(record: Record) -> Record:

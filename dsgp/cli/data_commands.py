@@ -23,7 +23,8 @@ def convert(data: Any, output: str, overwrite: bool) -> None:
     schema = source.schema
     if schema.named:
         say(f"Inputs: {', '.join(column.name for column in schema.columns)}")
-    target = f", with the target {schema.target}" if schema.target else ""
+    names = ", ".join(column.name for column in schema.targets if column.name)
+    target = names and f", with the target{'s' * (len(schema.targets) > 1)} {names}"
     say(f"Wrote {source.n_rows:,} rows to {output}{target}")
 
 

@@ -90,7 +90,7 @@ _READING = {
 }
 #: The options that give columns their roles, likewise.
 _ROLES = {
-    "y": click.option("--y", metavar="NAME", help="The target's column, array or variable."),
+    "y": click.option("--y", metavar="NAME", help="The target's column or array, or several: A,B."),
     "x": click.option(
         "--x", metavar="A,B,C", callback=_items, help="The inputs.  [default: the other columns]"
     ),

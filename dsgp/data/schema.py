@@ -2,12 +2,18 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self
 
 Kind = Literal["number", "time", "text"]
 #: What a column can be other than an input, by the name of the argument that gives it.
 Role = Literal["y", "y_variance", "sample_weight", "exposure"]
-ROLES: tuple[Role, ...] = get_args(Role)
+#: The array of `Rows` that each role fills.
+ROLES: dict[Role, str] = {
+    "y": "y",
+    "y_variance": "variance",
+    "sample_weight": "weight",
+    "exposure": "exposure",
+}
 MAX_LEVELS = 1_000_000
 KIND_WORDS = {"number": "numbers", "time": "times", "text": "text"}
 #: The newest version of the `dsgp` attribute, which is on every array that dsgp writes.
@@ -105,8 +111,8 @@ class Schema:
     def columns_in(self, role: Role) -> tuple[Column, ...]:
         if role == "y":
             return self.targets
-        held = dict(zip(ROLES[1:], (self.variance, self.weight, self.exposure), strict=True))
-        return (column,) if (column := held[role]) else ()
+        column = getattr(self, ROLES[role])
+        return (column,) if column else ()
 
     @property
     def all_columns(self) -> list[Column]:
@@ -145,7 +151,6 @@ class Schema:
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:
-        record = record if "targets" in record else from_version_1(record)
         variance, weight, exposure = (
             record[key] and Column.from_json(record[key])
             for key in ("variance", "weight", "exposure")
@@ -161,16 +166,3 @@ class Schema:
             boolean=record["boolean"],
             real_values=tuple(record["real_values"]),
         )
-
-
-def from_version_1(record: dict[str, Any]) -> dict[str, Any]:
-    """A schema's record at version 2. Version 1 had only the names of the target and variance."""
-    labels, variance = record["labels"], record["variance"]
-    target = {"name": record["target"] or "", "kind": "text" if labels else "number"}
-    return {key: record[key] for key in ("columns", "named", "arrays", "boolean")} | {
-        "targets": [target | {"levels": labels}],
-        "variance": variance and {"name": variance, "kind": "number", "levels": []},
-        "weight": None,
-        "exposure": None,
-        "real_values": [],
-    }

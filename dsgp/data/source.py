@@ -5,12 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dsgp.data.schema import Schema
+from dsgp.data.schema import ROLES, Schema
 from dsgp.rows import Rows
 
 Range = tuple[int, int]
-#: The argument by which a user gives each field of `Rows` besides x.
-_ARGUMENTS = {"y": "y", "variance": "y_variance", "weight": "sample_weight", "exposure": "exposure"}
 
 
 class Source(ABC):
@@ -19,6 +17,8 @@ class Source(ABC):
     n_rows: int
     schema: Schema
     has_variance: bool = False
+    has_weight: bool = False
+    has_exposure: bool = False
     #: The rows live in this process's memory: results are NumPy, and a cluster is sent the rows.
     in_memory: bool = False
     #: The `Grid` that the rows were flattened from, if any.
@@ -47,7 +47,12 @@ class Source(ABC):
         if role == "x":
             name = repr(self.schema.columns[column].name) if self.schema.named else column
             return f"X, column {name}, row {row}"
-        return f"{_ARGUMENTS[role]}, row {row}"
+        argument = next(name for name, array in ROLES.items() if array == role)
+        return f"{argument}, row {row}"
+
+    def require_one_plain_target(self) -> None:
+        if self.has_weight or self.has_exposure or len(self.schema.targets) > 1:
+            raise ValueError("this model does not take sample_weight, exposure or several targets")
 
     def shaped(self, values: Any, name: str) -> Any:
         """Per-row results (NumPy or Dask, rows first) in the shape the data came in."""
@@ -76,6 +81,7 @@ class MemorySource(Source):
         self.schema = schema
         self.n_rows = len(rows.x)
         self.has_variance = rows.variance is not None
+        self.has_weight, self.has_exposure = rows.weight is not None, rows.exposure is not None
 
     def read(self, start: int, stop: int) -> Iterator[Rows]:
         yield self.rows.take(slice(start, stop))

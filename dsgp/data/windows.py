@@ -31,6 +31,7 @@ class Window(Source):
         self._ends = np.cumsum(self._segments[:, 2])
         self.n_rows, self.schema = int(self._ends[-1]), selection.schema
         self.has_variance = source.has_variance
+        self.has_weight, self.has_exposure = source.has_weight, source.has_exposure
         self.in_memory = source.in_memory and times.in_memory
 
     def read(self, start: int, stop: int) -> Iterator[Rows]:

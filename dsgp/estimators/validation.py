@@ -94,10 +94,10 @@ def _time_column(data: Any, source: Source, time: Any) -> Source:
         raise TypeError(f"time must be a column's name or an array, not {time!r}")
     if isinstance(time, str):
         # On a grid, only the target says which dimensions a coordinate is spread over.
-        named = replace(Data.of(data), x=[time], y_variance=None)
+        named = replace(Data.of(data), x=[time], y_variance=None, sample_weight=None, exposure=None)
         times = as_source(named, target=source.grid is not None, labels=True)
         if isinstance(times, FieldSource):
-            times.y = times.variance = None
+            times.picks = {"x": times.picks["x"]}
     else:
         column = np.reshape(time, (-1, 1)) if isinstance(time, np.ndarray | list | tuple) else time
         times = as_source(column, target=False)

@@ -8,6 +8,7 @@ import numpy as np
 
 from dsgp import blas
 from dsgp.data import Schema, Source
+from dsgp.data.sentinels import check_targets
 from dsgp.kernels import Hint
 from dsgp.likelihoods import Targets
 from dsgp.likelihoods.gaussian import check_noise
@@ -47,6 +48,7 @@ def fit(
     controls.reading = 0.0 if found.complete else controls.elapsed - before
     if not surveyed:
         encoding = with_medians(encoding, found.sample.x)
+    check_targets(found.sample.y, schema)
     if settings.noise_variance == 0:
         check_noise(found.least_variance)
     # An input that was constant in the last fit has a placeholder lengthscale, with no gradient.
@@ -119,6 +121,7 @@ def _resume_identity(
 
 def _check_before_reading(settings: Settings, source: Source, n_rows: int) -> None:
     """Refuse whatever can be refused before a pass over the data."""
+    source.require_one_plain_target()
     settings.approximation.check_size(n_rows, settings.inducing_count(n_rows))
     if settings.noise_variance == 0 and not source.has_variance:
         raise ValueError("noise_variance may be 0 only when y_variance is given")

@@ -102,6 +102,7 @@ class Model:
     ) -> Source:
         """A user's data, with its columns matched to the model's."""
         source = as_source(X, y, y_variance, target=target, schema=self.schema, **options)
+        source.require_one_plain_target()
         if target and self.report.known_variance and not source.has_variance:
             raise ValueError(
                 "the model was fitted with y_variance, so these rows need one too; "

@@ -76,7 +76,7 @@ def test_a_part_holds_only_its_own_rows():
     [
         ((X,), ValueError, "requires y to be passed, but the target y is None"),
         ((X, Y[1:]), ValueError, "2,000 rows, but y has 1,999"),
-        ((X, X), ValueError, "several targets"),
+        ((X, Y, X), ValueError, "y_variance has 3 columns"),
         ((Y, Y), ValueError, "Reshape your data"),
         ((X[:, :, None], Y), ValueError, "Reshape your data"),
         ((X[:, :0], Y), ValueError, "0 feature"),

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dsgp
 from dsgp.cli import main
 from dsgp.data import Schema, as_source, convert, describe, open_data, units
+from dsgp.migrations import schema_from_1
 from tests.data.helpers import assert_rows, read, rows_of, write_group
 
 HOURS = np.arange(40.0)
@@ -84,7 +85,11 @@ def test_a_version_1_schema_refuses_nothing():
         "columns": [{"name": "a", "kind": "number", "levels": []}],
     }
     for column in (HOURS * 3600, pd.to_timedelta(HOURS, "h")):
-        assert_rows(read(table(a=column), schema=Schema.from_json(record)), np.c_[HOURS * 3600], Y)
+        assert_rows(
+            read(table(a=column), schema=Schema.from_json(schema_from_1(record))),
+            np.c_[HOURS * 3600],
+            Y,
+        )
 
 
 def series(coordinate, **attrs):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import dsgp
 from dsgp.data.sentinels import find_sentinel
 
 RNG, N = np.random.default_rng(0), 2000
@@ -59,3 +60,14 @@ ORDINARY = {
 @pytest.mark.parametrize("name", ORDINARY)
 def test_ordinary_targets_pass(name):
     assert find_sentinel(ORDINARY[name].astype(float)) is None
+
+
+def test_a_fit_stops_until_the_value_is_declared_missing_or_real():
+    x, y = NORMAL[:60, None], mixed(5 + NORMAL[:60], -999, 0.1)
+    gp = dsgp.ExactGP(max_iter=0, missing="drop")
+    with pytest.raises(ValueError, match=r"-999 in 10.0% .*na_values=-999.*real_values=-999"):
+        gp.fit(x, y)
+    assert gp.fit(dsgp.open_data(x, real_values=-999), y).n_rows_ == 60
+    with pytest.warns(UserWarning, match="left out 6 of 60"):
+        gp.fit(dsgp.open_data(x, na_values=-999), y)
+    assert gp.evaluate(x, y)["n_dropped"] == 6

@@ -83,8 +83,6 @@ def test_columns_are_matched_by_name():
         read(other.assign(when=1.0), target=False, schema=SCHEMA)
     with pytest.raises(ValueError, match="appears twice"):
         read(pd.concat([FRAME, FRAME.depth], axis=1), "price")
-    with pytest.raises(ValueError, match="several targets"):
-        read(FRAME, ["depth", "price"])
 
 
 def test_numbered_columns_have_no_names():

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from dsgp.data.readers.formats import column_labels, open_any
 from dsgp.data.schema import KIND_WORDS, ROLES, Column, Role, Schema
 from dsgp.data.select import matching
 from dsgp.data.select.assemble import FieldSource
-from dsgp.data.select.conversions import as_declared
+from dsgp.data.select.conversions import Refs, as_declared
 from dsgp.data.select.opening import Data, Names, check_names, column_names, is_words, listing
 from dsgp.data.select.roles import choose_roles, named_inputs
 from dsgp.data.source import MemorySource, Rows, Source
@@ -67,21 +66,20 @@ def as_source(
     if target and values["y"] is None:
         names = listing(opened.names) if isinstance(opened, Dataset) else ""
         raise MissingTarget(names and f": name one of {names}")
-    unused = (() if target else ("y", "sample_weight")) + (() if noisy else ("y_variance",))
-    values = {role: v for role, v in values.items() if role not in unused and v is not None}
+    used = {"y": target, "sample_weight": target or not schema, "y_variance": noisy}
+    values = {role: v for role, v in values.items() if used.get(role, True) and v is not None}
     constants = {r: _constant(r, v) for r, v in values.items() if r != "y" and _is_scalar(v)}
     values = {role: value for role, value in values.items() if role not in constants}
 
     refs = _bind(opened, inputs, values, options, schema, labels)
     if schema:
-        refs = matching.matched(refs, schema, opened.label)
+        refs = matching.in_trained_order(refs, schema, opened.label)
     else:
         picked = data.x is not None or not getattr(opened, "positional", True)
         schema = matching.new_schema(refs, inputs if picked else [], labels, data.real_values)
-    if len(refs.get("y", ())) > 1 or {"sample_weight", "exposure"} & {*refs, *constants}:
-        raise ValueError("weights, exposures and several targets cannot be read yet")
-    variance = refs["y_variance"][0] if "y_variance" in refs else constants.get("y_variance")
-    source = FieldSource(schema, refs["x"], refs["y"][0] if target else None, variance)
+    refs = matching.as_trained(refs, schema, opened.label)
+    columns = {"x": refs["x"]} | {ROLES[role]: refs[role] for role in values}
+    source = FieldSource(schema, columns | {ROLES[r]: value for r, value in constants.items()})
     source.grid = getattr(opened, "grid", None)
     source.dataset = opened if isinstance(opened, Dataset) else None
     source.files = list(zip(map(str, opened.locations), opened.rows_per_file, strict=False))
@@ -141,7 +139,7 @@ def _bind(
     options: Options,
     schema: Schema | None,
     labels: bool,
-) -> matching.Refs:
+) -> Refs:
     """The columns of the inputs and of each role, read as the options declare."""
     names = [*inputs, *column_names(*values.values())]
     check_names(opened, names)
@@ -155,20 +153,14 @@ def _bind(
 
     x = opened.refs if isinstance(opened, Field) else [r for name in inputs for r in found[name]]
     _require_inputs(x, opened.label)
-    refs: matching.Refs = {"x": x}
+    refs: Refs = {"x": x}
     for role, value in values.items():
         refs[role] = [ref for name in column_names(value) for ref in found[name]]
         if not refs[role]:
-            array = _open_beside(value, opened, role, options, labels and role == "y")
-            own = [] if isinstance(array, Field) else array.inputs()
-            refs[role] = (
-                array.refs
-                if isinstance(array, Field)
-                else [r for c in array.columns(own, _known(own, role, schema, labels)) for r in c]
-            )
+            beside = _open_beside(value, opened, role, options, labels and role == "y")
+            refs[role] = _all_columns(beside, role, schema, labels)
         _check_role(refs[role], role, labels)
-    declared = iter(as_declared([ref for group in refs.values() for ref in group], options, len(x)))
-    return {role: list(islice(declared, len(group))) for role, group in refs.items()}
+    return as_declared(refs, options)
 
 
 def _known(
@@ -191,6 +183,15 @@ def _open_beside(
     value = value[0] if isinstance(value, Names) else value  # the path of an array
     words = label_field(value) if labels else None
     return words or open_any(value, role, options, as_array=True)
+
+
+def _all_columns(
+    opened: Dataset | Field, role: Role, schema: Schema | None, labels: bool
+) -> list[Ref]:
+    if isinstance(opened, Field):
+        return opened.refs
+    names = opened.inputs()
+    return [r for refs in opened.columns(names, _known(names, role, schema, labels)) for r in refs]
 
 
 def _check_role(refs: Sequence[Ref], role: Role, labels: bool) -> None:

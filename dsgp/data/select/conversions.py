@@ -1,16 +1,18 @@
 """Changes to a column's numbers once they are read, which are the same for every format."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from dsgp.data.readers.fields import Field, Options, Ref
-from dsgp.data.schema import MAX_LEVELS, Column
+from dsgp.data.schema import MAX_LEVELS, Column, Role
 
+#: The columns of the inputs, under "x", and of each role that is filled.
+Refs = dict[Role | Literal["x"], list[Ref]]
 _BOOLEAN_LEVELS = {"false": 0.0, "true": 1.0}
 
 
@@ -72,20 +74,27 @@ def _around(bare: ConvertedField, part: Field) -> Field:
     return field
 
 
-def converted(refs: Sequence[Ref], conversions: Sequence[Conversion | None]) -> list[Ref]:
-    """The columns, each with its conversion. Those of one field still share one reading of it."""
+def converted(refs: Refs, conversion: Callable[[Any, int, Ref], Conversion | None]) -> Refs:
+    """The columns, each with the conversion for its role and its position in that role.
+
+    Those of one field still share one reading of it.
+    """
     by_field: dict[Field, dict[int, Conversion]] = {}
-    for (field, at), conversion in zip(refs, conversions, strict=True):
-        if conversion:
-            by_field.setdefault(field, {})[at] = conversion
+    for role, group in refs.items():
+        for i, ref in enumerate(group):
+            if found := conversion(role, i, ref):
+                by_field.setdefault(ref.field, {})[ref.at] = found
     fields = {field: ConvertedField(field, found) for field, found in by_field.items()}
-    return [Ref(fields.get(field, field), at) for field, at in refs]
+    return {role: [Ref(fields.get(f, f), at) for f, at in group] for role, group in refs.items()}
 
 
-def as_declared(refs: Sequence[Ref], options: Options, n_inputs: int) -> list[Ref]:
-    """The columns under `na_values` and, for the first `n_inputs`, under `categorical`."""
-    levelled = (i < n_inputs and r.column.name in options.categorical for i, r in enumerate(refs))
-    return converted(refs, [_declared(*pair, options) for pair in zip(refs, levelled, strict=True)])
+def as_declared(refs: Refs, options: Options) -> Refs:
+    """The columns under `na_values`, and the inputs under `categorical`."""
+
+    def conversion(role: str, _: int, ref: Ref) -> Conversion | None:
+        return _declared(ref, role == "x" and ref.column.name in options.categorical, options)
+
+    return converted(refs, conversion)
 
 
 def _declared(ref: Ref, categorical: bool, options: Options) -> Conversion | None:

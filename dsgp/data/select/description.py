@@ -19,8 +19,8 @@ def describe(data: Any) -> dict[str, Any]:
     data = Data.of(data)
     opened = open_any(data.source, "X", replace(data.options, lenient=True))
     fields = opened.survey() if isinstance(opened, Dataset) else [opened]
-    refs = [ref for field in fields for ref in field.refs]
-    fields = list(dict.fromkeys(ref.field for ref in as_declared(refs, data.options, len(refs))))
+    refs = as_declared({"x": [ref for field in fields for ref in field.refs]}, data.options)["x"]
+    fields = list(dict.fromkeys(ref.field for ref in refs))
     return {
         "source": opened.label,
         "rows": max((field.n_rows for field in fields), default=0),

@@ -2,19 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import Literal
 
 import numpy as np
 
 from dsgp.data import units
-from dsgp.data.readers.fields import Options, Ref
+from dsgp.data.readers.fields import Options, Ref, recode
 from dsgp.data.schema import DURATION, KIND_WORDS, ROLES, Column, Role, Schema
-from dsgp.data.select.conversions import Conversion, converted, level_codes, missing_numbers
+from dsgp.data.select.conversions import Conversion, Refs, converted, level_codes, missing_numbers
 from dsgp.data.select.opening import absent, listing
-
-#: The columns of the inputs, under "x", and of each role that is filled.
-Refs = dict[Role | Literal["x"], list[Ref]]
 
 
 def new_schema(
@@ -63,20 +59,22 @@ def known_inputs(names: Sequence[str], schema: Schema) -> dict[str, Column]:
     return known
 
 
-def matched(refs: Refs, schema: Schema, label: str) -> Refs:
-    """Later data in the model's order and units. What cannot be converted is refused."""
+def in_trained_order(refs: Refs, schema: Schema, label: str) -> Refs:
+    """Later data's inputs and targets, in the order of the model's."""
     refs = refs | {"x": _matched_inputs(refs["x"], schema, label)}
     if "y" in refs and schema.targets:
         refs["y"] = _matched_targets(refs["y"], schema)
-    conversions: list[Conversion | None] = []
-    for role, group in refs.items():
+    return refs
+
+
+def as_trained(refs: Refs, schema: Schema, label: str) -> Refs:
+    """The columns with the schema's units and level codes. What cannot be converted is refused."""
+
+    def conversion(role: Role | Literal["x"], i: int, ref: Ref) -> Conversion | None:
         trained = schema.columns if role == "x" else schema.columns_in(role)
-        conversions += [
-            _conversion(ref, trained[i], role, label) if trained else None
-            for i, ref in enumerate(group)
-        ]
-    found = iter(converted([ref for group in refs.values() for ref in group], conversions))
-    return {role: list(islice(found, len(group))) for role, group in refs.items()}
+        return _conversion(ref, trained[i], role, label) if trained else None
+
+    return converted(refs, conversion)
 
 
 def _is_named(x: Sequence[Ref]) -> bool:
@@ -129,6 +127,9 @@ def _conversion(ref: Ref, trained: Column, role: str, label: str) -> Conversion 
     """What makes a column's numbers mean what they meant in training. None if they do."""
     found = ref.column
     codes = level_codes(trained.levels) if found.kind == "number" else None
+    if found.kind == trained.kind == "text" and found.levels != trained.levels:
+        own = np.arange(len(found.levels))
+        codes = np.array([own, recode(own, found.levels, trained.levels)])
     if codes is not None:
         return Conversion(replace(trained, name=found.name), codes=codes)
     if difference := _difference(trained, found):

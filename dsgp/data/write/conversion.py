@@ -4,17 +4,20 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
+from dsgp.data.readers.arrays import ROLE_ARRAYS
 from dsgp.data.readers.fields import Dataset
 from dsgp.data.readers.formats import open_any
-from dsgp.data.schema import STORE_VERSION
-from dsgp.data.select.assemble import FieldSource, Pick
+from dsgp.data.schema import ROLES, STORE_VERSION, Column
 from dsgp.data.select.binding import as_source
 from dsgp.data.select.opening import Data
+from dsgp.data.source import Source
 from dsgp.data.storage.location import Location
 from dsgp.data.storage.staging import check_output, drafting
 from dsgp.data.write.zarr_store import create_array, store_target
+from dsgp.rows import Rows
 
 CHUNK_BYTES = 2**22
 #: More threads than this would only hold more chunks in memory.
@@ -27,8 +30,8 @@ def convert(
     *,
     overwrite: bool = False,
     progress: Callable[[float], None] | None = None,
-) -> FieldSource:
-    """Write `data`, or what `open_data` chose of it, as arrays `X`, `y` and `y_variance`.
+) -> Source:
+    """Write `data`, or what `open_data` chose of it, as an array `X`, and one for each role.
 
     `progress` is told the share that is written. Returns what was read.
     """
@@ -39,20 +42,15 @@ def convert(
     opened = open_any(data.source, "X", data.options)
     has_target = data.y is not None or (isinstance(opened, Dataset) and opened.target is not None)
     source = as_source(data, target=has_target, labels=True)
-    assert isinstance(source, FieldSource)
-    picks: dict[str, Any] = {"X": source.x, "y": [source.y], "y_variance": [source.variance]}
-    picks = {name: found for name, found in picks.items() if found != [None]}
-    step = max(min(CHUNK_BYTES // (8 * len(source.x)), source.n_rows), 1)
+    step = max(min(CHUNK_BYTES // (8 * len(source.schema.columns)), source.n_rows), 1)
 
     with drafting(target, overwrite, source.locations) as draft:
-        arrays = {name: _create(draft, source, name, picks[name], step) for name in picks}
+        arrays = _create_arrays(draft, source, step)
 
         def write(start: int) -> int:
             stop = min(start + step, source.n_rows)
-            blocks = [field.read(start, stop) for field in source.fields]
-            for name, array in arrays.items():
-                values = source.gather(blocks, picks[name])
-                array[start:stop] = values if name == "X" else values[:, 0]
+            for name, values in Rows.join(list(source.read(start, stop))).values().items():
+                arrays[name][start:stop] = values
             return stop
 
         pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
@@ -66,25 +64,28 @@ def convert(
     return source
 
 
-def _create(
-    draft: Location, source: FieldSource, name: str, picks: Sequence[Pick | float], step: int
-) -> Any:
-    record: dict[str, Any] = {}
-    if name == "X":
-        columns = [source.fields[i].columns[at] for i, at in source.x]
-        names = (column.name for column in source.schema.columns)
+def _create_arrays(draft: Location, source: Source, step: int) -> dict[str, Any]:
+    """An empty array for each array of the source's `Rows`, by its name there."""
+
+    def create(name: str, dims: Sequence[str], columns: Sequence[Column], named: bool) -> Any:
+        tail = (len(columns),) * (len(dims) - 1)
         record = {
-            "named": source.schema.named,
-            "columns": [replace(c, name=n).to_json() for c, n in zip(columns, names, strict=True)],
+            "version": STORE_VERSION,
+            "named": named,
+            "columns": [c.to_json() for c in columns],
         }
-    elif name == "y" and source.y and (source.schema.target or source.schema.labels):
-        column = replace(
-            source.fields[source.y[0]].columns[source.y[1]], name=source.schema.target or "y"
-        )
-        record = {"named": True, "columns": [column.to_json()]}
-    elif name == "y_variance" and source.schema.variance and source.schema.variance.name:
-        record = {"named": True, "columns": [source.schema.variance.to_json()]}
-    tail = (len(picks),) if name == "X" else ()
-    dims = ("row", "column")[: 1 + len(tail)]
-    attributes = {"dsgp": {"version": STORE_VERSION, **record}}
-    return create_array(draft / name, (source.n_rows, *tail), (step, *tail), dims, attributes)
+        shape, chunks = (source.n_rows, *tail), (step, *tail)
+        return create_array(draft / name, shape, chunks, dims, {"dsgp": record})
+
+    schema = source.schema
+    arrays = {"x": create("X", ("row", "column"), schema.columns, schema.named)}
+    present = (schema.targets, source.has_variance, source.has_weight, source.has_exposure)
+    for role in compress(ROLES, present):
+        name, columns = ROLE_ARRAYS[role], schema.columns_in(role) or [Column("")]
+        if len(columns) == 1:
+            column = replace(columns[0], name=columns[0].name or name)
+            arrays[ROLES[role]] = create(name, ("row",), [column], True)
+        else:
+            named = all(column.name for column in columns)
+            arrays[ROLES[role]] = create(name, ("row", "target"), columns, named)
+    return arrays
