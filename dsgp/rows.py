@@ -44,6 +44,10 @@ class Rows:
         """The fields that were read from the data: not `number` or `observed`."""
         return {k: v for k, v in self.arrays().items() if k not in ("number", "observed")}
 
+    def total(self, values: Any) -> Any:
+        """The sum of a value for each row, with each row counted by its weight."""
+        return np.sum(values if self.weight is None else self.weight * values)
+
     def replace(self, **arrays: Any) -> "Rows":
         return replace(self, **arrays)
 

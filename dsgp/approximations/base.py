@@ -49,6 +49,11 @@ class Posterior:
         mean, variance = self.left_out(rows) if left_out else self.moments(rows.x)
         return self.parameters.likelihood.predictive(rows, mean + trend, variance, noisy)
 
+    def noise(self, rows: Rows) -> Predictive:
+        """For a target that is the function plus noise: the distribution of that noise."""
+        zero = np.zeros(len(rows))
+        return self.parameters.likelihood.predictive(rows, zero, zero, True)
+
     def covariance(self, x: np.ndarray) -> np.ndarray:
         """The (n, n) latent covariance."""
         raise NotImplementedError

@@ -171,7 +171,7 @@ def evaluate(model_path: str, data: Any, missing: str | None, as_json: bool, con
 
 def print_scores(scores: dict[str, Any]) -> None:
     for name, value in scores.items():
-        click.echo(f"{name:<11} {value:{',' if isinstance(value, int) else '.5g'}}")
+        click.echo(f"{name:<16} {value:{',' if isinstance(value, int) else '.5g'}}")
 
 
 @click.command()

@@ -10,6 +10,10 @@ from dsgp.cli.options import say
 _ENDINGS = (".zarr", ".nc", ".parquet", ".csv")
 
 
+def _numbers(context: click.Context, option: click.Parameter, text: str | None) -> list[float]:
+    return [click.FLOAT(part, option, context) for part in text.split(",")] if text else []
+
+
 @click.command()
 @click.argument("model_path", metavar="MODEL")
 @options.data
@@ -17,7 +21,13 @@ _ENDINGS = (".zarr", ".nc", ".parquet", ".csv")
     "-o", "--output", required=True, metavar="OUT", help="A .nc, .zarr, .parquet or .csv."
 )
 @options.keep
-@click.option("--latent", is_flag=True, help="Give the function's std, without the noise.")
+@click.option(
+    "--quantiles", metavar="Q,...", callback=_numbers, help="Add quantiles, such as 0.05,0.95."
+)
+@click.option(
+    "--exceedance", metavar="Y,...", callback=_numbers, help="Add the probability of more than Y."
+)
+@click.option("--latent", is_flag=True, help="Describe the function, without the noise.")
 @options.missing
 @options.overwrite
 @cluster.options
@@ -26,6 +36,8 @@ def predict(
     data: Any,
     output: str,
     keep: list[str] | None,
+    quantiles: list[float],
+    exceedance: list[float],
     latent: bool,
     missing: str | None,
     overwrite: bool,
@@ -43,13 +55,17 @@ def predict(
             f"end the output's name in .nc, .zarr, .parquet or .csv, not {str(target)!r}"
         )
     model = file.load(model_path)
+    try:
+        prediction = writing.prediction(model, not latent, quantiles, exceedance)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from error
     check_output(target, overwrite, [Location.of(model_path)])  # before the data is parsed
     source = model.source(data, target=False, noisy=not latent)
     with connect as client, Progress("predict", True) as progress:
         n_results = writing.write(
             model,
             model.passes(source, client, missing or model.settings.missing),
-            writing.mean_and_std(model, not latent),
+            prediction,
             target,
             keep=keep,
             overwrite=overwrite,

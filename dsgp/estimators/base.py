@@ -87,6 +87,8 @@ class Estimator(BaseEstimator):
         store: Any,
         *,
         keep: str | Sequence[str] | None = None,
+        quantiles: Any = (),
+        exceedance: Any = (),
         include_noise: bool = True,
         overwrite: bool = False,
         y_variance: Any = None,
@@ -94,10 +96,11 @@ class Estimator(BaseEstimator):
     ) -> None:
         """Write `mean` and `std` to a zarr group, or to a `.nc`, `.parquet` or `.csv` file.
 
+        `quantiles` and `exceedance` add columns such as `q0.95` and `p_above_30`.
         `keep` names columns of `X` to copy beside them. An interrupted zarr output is resumed.
         """
         passes = self._inputs(X, client, y_variance, include_noise)
-        prediction = writing.mean_and_std(self._model, include_noise)
+        prediction = writing.prediction(self._model, include_noise, quantiles, exceedance)
         with Progress("predict", self.verbose) as progress:
             writing.write(
                 self._model,
@@ -131,8 +134,9 @@ class Estimator(BaseEstimator):
     ) -> dict[str, Any]:
         """Held-out scores in one pass, with the counts `n` and `n_dropped`.
 
-        With Gaussian noise: rmse, mae, r2, smse, nlpd, msll, crps and coverage95. For classes:
-        accuracy, log_loss, nlpd and brier. For counts: rmse, mae, r2, deviance, d2 and nlpd.
+        For a number: rmse, mae, r2, smse, nlpd, msll and crps. For counts: rmse, mae, r2, deviance,
+        d2 and nlpd. Both have coverage95, and worst_coverage95, its least over the quarters of the
+        rows by predicted mean. For classes: accuracy, log_loss, nlpd and brier.
         """
         return predict.evaluate(self._model, self._targets(X, y, y_variance, client))
 
@@ -191,7 +195,9 @@ class Estimator(BaseEstimator):
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
         return self._fitted
 
-    def _inputs(self, X: Any, client: Any, y_variance: Any = None, noisy: bool = False) -> Passes:
+    def _inputs(
+        self, X: Any, client: Any = None, y_variance: Any = None, noisy: bool = False
+    ) -> Passes:
         model = self._model
         source = model.source(X, None, y_variance, target=False, noisy=noisy)
         return model.passes(source, client, self.missing)

@@ -1,4 +1,4 @@
-"""The calls of a fitted GP with Gaussian noise, sparse or exact."""
+"""The calls of a fitted GP whose target is a number."""
 
 from numbers import Integral
 from typing import Any, Self
@@ -6,14 +6,14 @@ from typing import Any, Self
 from sklearn.base import RegressorMixin
 
 from dsgp.data import plain_row
-from dsgp.estimators.base import Estimator
+from dsgp.estimators.quantiles import Quantiles
 from dsgp.model import predict
 from dsgp.model.fitted import Model
 from dsgp.model.update import update
 from dsgp.training.settings import at_least, seed_of
 
 
-class Regressor(RegressorMixin, Estimator):
+class Regressor(RegressorMixin, Quantiles):
     """Every call takes `client=`, and gives numbers in the data's own units."""
 
     def predict(
@@ -74,13 +74,22 @@ class Regressor(RegressorMixin, Estimator):
         return predict.left_out(self._model, passes, include_noise)
 
     def sample(
-        self, X: Any, n_samples: int = 1, *, random_state: Any = 0, client: Any = None
+        self,
+        X: Any,
+        n_samples: int = 1,
+        *,
+        include_noise: bool = False,
+        random_state: Any = 0,
+        y_variance: Any = None,
+        client: Any = None,
     ) -> Any:
-        """(rows, n_samples) draws of the latent function. A seed is one function, at any rows."""
+        """(rows, n_samples) draws of the function or, with the noise, of new observations.
+
+        A seed is one function, at any rows.
+        """
         at_least("n_samples", n_samples, Integral, 1)
-        return predict.sample(
-            self._model, self._inputs(X, client), n_samples, seed_of(random_state)
-        )
+        passes = self._inputs(X, client, y_variance, include_noise)
+        return predict.sample(self._model, passes, n_samples, seed_of(random_state), include_noise)
 
     def predict_gradient(self, X: Any, return_std: bool = False, *, client: Any = None) -> Any:
         """The (rows, D) derivative of the mean, per second on a time column; and its std."""

@@ -126,8 +126,8 @@ class Likelihood:
         raise NotImplementedError
 
     def scores(self, y: np.ndarray, predictive: Predictive) -> Scores:
-        """The sums over these rows from which `metrics` are made."""
-        return errors(y, predictive.mean) | {"nlpd": -predictive.log_density(y).sum()}
+        """Each row's (n,) scores, from whose means `metrics` are made."""
+        return errors(y, predictive.mean) | {"nlpd": -predictive.log_density(y)}
 
     def metrics(self, means: Scores, targets: Moments, baseline: tuple[float, float]) -> Scores:
         """`evaluate`'s results, from `scores` per row and y's mean and variance in training."""
@@ -170,7 +170,7 @@ NODES, WEIGHTS = gauss_hermite(24)
 
 
 def errors(y: np.ndarray, predicted: np.ndarray) -> Scores:
-    return {"mse": np.sum((y - predicted) ** 2), "mae": np.abs(y - predicted).sum()}
+    return {"mse": (y - predicted) ** 2, "mae": np.abs(y - predicted)}
 
 
 def error_ratio(error: float, baseline: float, centre: float) -> float:

@@ -16,7 +16,6 @@ from dsgp.likelihoods.base import (
     Predictive,
     Scores,
     error_ratio,
-    errors,
 )
 from dsgp.rows import Rows
 from dsgp.sums import Moments
@@ -45,7 +44,7 @@ class Normal(Predictive):
         return -(z * z / 2 + np.log(self.std) + LOG_ROOT_2PI)
 
     def cdf(self, y: Any) -> np.ndarray:
-        return special.ndtr((y - self.mean) / self.std)
+        return special.ndtr((y - self.mean) / np.maximum(self.std, np.finfo(float).tiny))
 
     def quantile(self, q: Any) -> np.ndarray:
         return self.mean + special.ndtri(q) * self.std
@@ -87,11 +86,7 @@ class Gaussian(Likelihood):
         return Normal(mean, variance + self.noise(rows)[0] if noisy else variance)
 
     def scores(self, y: np.ndarray, predictive: Predictive) -> Scores:
-        return errors(y, predictive.mean) | {
-            "nlpd": -predictive.log_density(y).sum(),
-            "crps": predictive.crps(y).sum(),
-            "coverage95": np.count_nonzero(np.abs(predictive.cdf(y) - 0.5) <= 0.475),
-        }
+        return super().scores(y, predictive) | {"crps": predictive.crps(y)}
 
     def metrics(self, means: Scores, targets: Moments, baseline: tuple[float, float]) -> Scores:
         centre, variance = targets.mean[0], targets.std[0] ** 2
@@ -106,7 +101,6 @@ class Gaussian(Likelihood):
             "nlpd": means["nlpd"],
             "msll": means["nlpd"] - trivial_nlpd,
             "crps": means["crps"],
-            "coverage95": means["coverage95"],
         }
 
     def describe(self) -> tuple[str, str]:

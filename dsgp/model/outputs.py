@@ -1,7 +1,7 @@
 """What a fitted model gives for a block of prepared rows, in the target's own units."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +11,15 @@ from dsgp import blas
 from dsgp.approximations import Posterior
 from dsgp.likelihoods import Predictive
 from dsgp.likelihoods.base import Scores
+from dsgp.model.coverage import Coverage
+from dsgp.passes.reductions import random_keys
 from dsgp.preparation import Trend
 from dsgp.rows import Rows
 from dsgp.sums import Moments, added
+
+Draws = Callable[[np.ndarray], np.ndarray]
+#: A row's number fits in this many bits. A draw's number goes above them.
+_ROW_NUMBER_BITS = 40
 
 
 @dataclass(frozen=True)
@@ -33,22 +39,33 @@ class Outputs:
     def mean(self, rows: Rows, noisy: bool = True) -> np.ndarray:
         return (self.posterior.mean(rows.x) + self.trend.at(rows.x))[:, None]
 
-    def predict(self, noisy: bool, rows: Rows) -> np.ndarray:
-        """(n, 2): the mean and the standard deviation."""
-        return _mean_and_std(self.predictive(rows, noisy))
+    def predict(
+        self,
+        noisy: bool,
+        rows: Rows,
+        levels: Sequence[float] = (),
+        thresholds: Sequence[float] = (),
+    ) -> np.ndarray:
+        """The mean and std, then a column for each quantile, then one for each exceedance."""
+        found = self.predictive(rows, noisy)
+        quantiles = found.quantile(np.array(levels)[:, None]) if levels else ()
+        exceedances = (1 - found.cdf(np.full(len(rows), value)) for value in thresholds)
+        return np.column_stack([_mean_and_std(found), *quantiles, *exceedances])
 
     def covariance(self, rows: Rows, noisy: bool) -> np.ndarray:
         found = self.posterior.covariance(rows.x)
         if noisy:
-            found = blas.add_to_diagonal(found, self.posterior.parameters.likelihood.noise(rows)[0])
+            found = blas.add_to_diagonal(found, self.posterior.noise(rows).variance)
         return found
 
-    def draw(self, draws: Callable[[np.ndarray], np.ndarray], rows: Rows) -> np.ndarray:
-        return self.in_target_units(draws(rows.x) + np.reshape(self.trend.at(rows.x), (-1, 1)))
-
-    def in_target_units(self, z: np.ndarray) -> np.ndarray:
-        """Values of the trend plus the function, as targets."""
-        return z
+    def draw(self, draws: Draws, noise_seed: int | None, rows: Rows) -> np.ndarray:
+        """With a seed, noise is added. It depends on the row's number, not on its block."""
+        found = draws(rows.x) + np.reshape(self.trend.at(rows.x), (-1, 1))
+        if noise_seed is not None:
+            numbers = rows.number + (np.arange(found.shape[1])[:, None] << _ROW_NUMBER_BITS)
+            levels = np.maximum(random_keys(numbers, noise_seed), np.finfo(float).epsneg)
+            found += self.posterior.noise(rows).quantile(levels).T
+        return found
 
     def left_out(self, noisy: bool, rows: Rows) -> np.ndarray:
         return _mean_and_std(self.predictive(rows, noisy, left_out=True))
@@ -73,11 +90,14 @@ class Outputs:
         return np.column_stack([slopes, *stds])
 
     def score(self, blocks: Iterable[Rows]) -> Scores:
-        """The likelihood's scores, and the moments of the targets. Empty if there is no row."""
+        """The summed scores, the coverage and the targets' moments. Empty if there is no row."""
+        likelihood = self.posterior.parameters.likelihood
         sums: Scores = {}
         for rows in blocks:
-            y = self.targets(rows)
-            scores = self.posterior.parameters.likelihood.scores(y, self.predictive(rows, True))
+            y, predictive = self.targets(rows), self.predictive(rows, True)
+            scores = {name: rows.total(v) for name, v in likelihood.scores(y, predictive).items()}
+            if likelihood.target != "class":
+                scores["coverage"] = Coverage.of(rows, y, predictive)
             sums = added(sums, scores | {"targets": Moments.of_targets(y)})
         return sums
 

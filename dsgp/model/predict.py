@@ -40,6 +40,39 @@ def mean_and_std(model: Model, passes: Passes, noisy: bool) -> tuple[Any, ...]:
     return columns(passes, per_row(passes, _predictor(model, noisy), 2, 2), COLUMNS)
 
 
+def quantiles(model: Model, passes: Passes, q: Any, noisy: bool) -> Any:
+    job = partial(model.outputs.predict, noisy, levels=check_levels(q))
+    return _after_std(passes, job, q, "quantile")
+
+
+def exceedance(model: Model, passes: Passes, threshold: Any, noisy: bool) -> Any:
+    job = partial(model.outputs.predict, noisy, thresholds=check_thresholds(threshold))
+    return _after_std(passes, job, threshold, "exceedance")
+
+
+def _after_std(passes: Passes, job: Callable[[Rows], np.ndarray], asked: Any, name: str) -> Any:
+    """The columns of `Outputs.predict` that follow the std, one for each value in `asked`."""
+    found = per_row(passes, job, len(COLUMNS) + np.size(asked), 2)[:, len(COLUMNS) :]
+    return passes.source.shaped((found if np.ndim(asked) else found[:, 0]).copy(), name)
+
+
+def check_levels(q: Any) -> list[float]:
+    return _between(q, 0, 1, "a quantile's level must be above 0 and below 1, such as 0.95")
+
+
+def check_thresholds(threshold: Any) -> list[float]:
+    return _between(threshold, -np.inf, np.inf, "a threshold must be a finite number")
+
+
+def _between(given: Any, low: float, high: float, rule: str) -> list[float]:
+    """One number, or a list of them, as a list."""
+    values = np.atleast_1d(given)
+    numbers = values.ndim == 1 and values.dtype.kind in "fiu"
+    if not (numbers and np.all((low < values) & (values < high))):
+        raise ValueError(f"{rule}, or a list of them, not {given!r}")
+    return values.astype(float).tolist()
+
+
 def mean_and_covariance(model: Model, passes: Passes, noisy: bool) -> tuple[Any, np.ndarray]:
     n, remedy = passes.n_rows, "use return_std, or sample, or at most {} rows at a time"
     memory.check_square(f"the covariance of {n:,} rows", n, 3, remedy)
@@ -74,20 +107,23 @@ def slopes(model: Model, passes: Passes, with_std: bool) -> Any:
     return shaped(both[:, :n_inputs], "gradient"), shaped(both[:, n_inputs:], "gradient_std")
 
 
-def sample(model: Model, passes: Passes, count: int, seed: int) -> Any:
+def sample(model: Model, passes: Passes, count: int, seed: int, noisy: bool) -> Any:
     with blas.one_thread:
         draws = model.posterior.draws(count, seed)
     cost = 2 + (_FEATURE_FLOPS + _DRAW_FLOPS * (count + passes.n_inducing)) / passes.n_inducing**2
-    found = per_row(passes, partial(model.outputs.draw, draws), count, cost)
+    found = per_row(
+        passes, partial(model.outputs.draw, draws, seed if noisy else None), count, cost
+    )
     return passes.source.shaped(found, "sample")
 
 
 def evaluate(model: Model, passes: Passes) -> dict[str, Any]:
     sums = passes.reduce(model.outputs.score, cost=2)
     require_rows(len(sums), passes)
-    targets, report = sums.pop("targets"), model.report
+    targets, coverage, report = sums.pop("targets"), sums.pop("coverage", None), model.report
     means = {name: total / targets.n for name, total in sums.items()}
     found = model.likelihood.metrics(means, targets, (report.target_mean, report.target_variance))
+    found |= coverage.metrics() if coverage else {}
     counts = {"n": targets.n, "n_dropped": passes.n_rows - targets.n}
     return {name: float(value) for name, value in found.items()} | counts
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from dsgp.model.outputs import Outputs
+from dsgp.model.outputs import Draws, Outputs
 from dsgp.preparation.transform import SCORE_WEIGHTS, SCORES, PowerTransform, Transformed
 from dsgp.rows import Rows
 
@@ -64,5 +64,5 @@ class TransformedOutputs(Outputs):
         )
         return super().slopes(with_std, rows) * (SCORE_WEIGHTS @ by_z)[:, None]
 
-    def in_target_units(self, z: np.ndarray) -> np.ndarray:
-        return self.transform.inverse(z)
+    def draw(self, draws: Draws, noise_seed: int | None, rows: Rows) -> np.ndarray:
+        return self.transform.inverse(super().draw(draws, noise_seed, self._new(rows)))

@@ -13,6 +13,7 @@ from dsgp.data.storage.staging import target_of
 from dsgp.data.write.table import PARQUET_ENDINGS
 from dsgp.model import file
 from dsgp.model.fitted import Model
+from dsgp.model.predict import check_levels, check_thresholds
 from dsgp.passes import Passes
 from dsgp.passes.reductions import checksum
 from dsgp.rows import Rows
@@ -37,7 +38,12 @@ class Prediction(NamedTuple):
     arguments: Any
 
 
-def mean_and_std(model: Model, noisy: bool) -> Prediction:
+def prediction(model: Model, noisy: bool, quantiles: Any = (), exceedance: Any = ()) -> Prediction:
+    """`mean` and `std`, then columns such as `q0.95` and `p_above_30`."""
+    if model.likelihood.target == "class" and (np.size(quantiles) or np.size(exceedance)):
+        raise ValueError("classes have no quantiles or exceedance: `mean` is the probability")
+    levels = list(dict.fromkeys(check_levels(quantiles)))
+    thresholds = list(dict.fromkeys(check_thresholds(exceedance)))
     target = model.schema.targets[0] if model.schema.targets else None
     name, standard_name = model.schema.target or "y", target and target.standard_name
     units = (
@@ -51,7 +57,14 @@ def mean_and_std(model: Model, noisy: bool) -> Prediction:
             standard_name,
             f"{standard_name} standard_error",
         )
-    return Prediction(partial(model.outputs.predict, noisy), {"mean": mean, "std": std}, 2, noisy)
+    columns = {"mean": mean, "std": std}
+    for q in levels:
+        columns[f"q{q}"] = {"long_name": f"{q} quantile of {of}", **units}
+    for value in (str(value).removesuffix(".0") for value in thresholds):
+        meaning = f"probability that {of} is above {value}"
+        columns[f"p_above_{value}"] = {"long_name": meaning, "units": "1"}
+    job = partial(model.outputs.predict, noisy, levels=levels, thresholds=thresholds)
+    return Prediction(job, columns, 2, [noisy, levels, thresholds])
 
 
 def write(

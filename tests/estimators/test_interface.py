@@ -61,6 +61,7 @@ def test_metrics(gp):
 
     nlpd = -stats.norm.logpdf(y, mean, std).mean()
     low, high = stats.norm.interval(0.95, mean, std)
+    held = (low < y) & (y < high)
     expected = {
         "rmse": metrics.root_mean_squared_error(y, mean),
         "mae": metrics.mean_absolute_error(y, mean),
@@ -69,7 +70,8 @@ def test_metrics(gp):
         "nlpd": nlpd,
         "msll": nlpd + stats.norm.logpdf(y, Y.mean(), Y.std()).mean(),
         "crps": np.mean([crps(*row) for row in zip(mean, std, y, strict=True)]),
-        "coverage95": np.mean((low < y) & (y < high)),
+        "coverage95": held.mean(),
+        "worst_coverage95": np.repeat(held[np.argsort(mean)], 2).reshape(4, -1).mean(1).min(),
         "n": 30,
         "n_dropped": 0,
     }

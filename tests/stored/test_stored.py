@@ -19,7 +19,8 @@ pytestmark = pytest.mark.parametrize(
 def test_a_model_scores_a_converted_store_as_it_did(folder, name):
     gp = dsgp.load(folder / f"{name}.dsgp")
     found = gp.evaluate(folder / "rows.zarr") | {"objective": gp.objective(folder / "rows.zarr")}
-    assert found == pytest.approx(json.loads((folder / "scores.json").read_text())[name], rel=1e-6)
+    recorded = json.loads((folder / "scores.json").read_text())[name]
+    assert {key: found[key] for key in recorded} == pytest.approx(recorded, rel=1e-6)
     assert gp.input_names_ == ["when", "site=north", "site=south", "depth"]
     assert "site=north" in gp.summary()
 

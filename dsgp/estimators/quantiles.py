@@ -1,0 +1,25 @@
+"""The calls that read a regressor's predictive distribution."""
+
+from typing import Any
+
+from dsgp.estimators.base import Estimator
+from dsgp.model import predict
+
+
+class Quantiles(Estimator):
+    """Both take `y_variance=` and `client=`, and return what `predict` does for each source."""
+
+    def predict_quantiles(self, X: Any, q: Any, *, include_noise: bool = True, **data: Any) -> Any:
+        """(rows, len(q)) quantiles of a new observation or, without the noise, of the function.
+
+        One probability gives (rows,).
+        """
+        passes = self._inputs(X, noisy=include_noise, **data)
+        return predict.quantiles(self._model, passes, q, include_noise)
+
+    def predict_exceedance(
+        self, X: Any, threshold: Any, *, include_noise: bool = True, **data: Any
+    ) -> Any:
+        """The (rows,) probability of a value above `threshold`. A list gives a column for each."""
+        passes = self._inputs(X, noisy=include_noise, **data)
+        return predict.exceedance(self._model, passes, threshold, include_noise)
