@@ -139,6 +139,15 @@ def test_what_cannot_be_kept_is_refused_and_nothing_is_written(data, name, messa
     assert not list(Path().iterdir())
 
 
+@pytest.mark.parametrize("values", [[b"\xff"], [[1, 2]]])
+def test_only_parquet_holds_bytes_and_lists(values):
+    data = open_data(pd.DataFrame({"x": [1.0], "id": values}), x="x")
+    assert list(load(write("out.parquet", data, ["id"])).id[0]) == list(values[0])
+    for name in ("out.csv", "out.nc"):
+        with pytest.raises(ValueError, match="'id': only a Parquet"):
+            write(name, data, ["id"])
+
+
 @pytest.mark.parametrize(
     ("kind", "ending"), [("parquet", ".zarr"), ("csv", ".nc"), ("npy", ".parquet"), ("npz", ".nc")]
 )

@@ -43,6 +43,17 @@ def test_a_forked_pool_predicts_what_its_parent_does():
         np.testing.assert_array_equal(found, expected)
 
 
+def test_a_forked_pool_does_not_wait_on_its_parents_client(workers):
+    GP.fit(X[:500], Y[:500])
+    write_group("x.zarr", X=X[:2000])
+    with workers.as_current():
+        assert forked(score, ["x.zarr"]) == [2000]
+
+
+def score(path):
+    return GP.evaluate(path, Y[:2000])["n"]
+
+
 def take_lock(_):
     with LOCK:
         return True

@@ -116,6 +116,18 @@ def test_credentials_are_never_shown(s3):
     assert SECRET not in f"{shown}{traceback.format_exception(caught.value)}"
 
 
+@pytest.mark.parametrize("name", ["out.nc", "out.csv"])
+def test_an_output_that_is_one_file(s3, name):
+    fs, gp = s3fs.S3FileSystem(**s3, use_listings_cache=False), dsgp.SparseGP(4, max_iter=0)
+    for sign in (-1, 1):
+        target = Location.of(f"s3://data/{name}[1]/{name}", s3)
+        gp.fit(X, sign * Y).predict_to(X, target, overwrite=True)
+    (key,) = fs.find(f"data/{name}[1]")
+    fs.get_file(key, name)
+    found = xr.load_dataset(name) if name == "out.nc" else pd.read_csv(name)
+    np.testing.assert_allclose(found["mean"], gp.predict(X))
+
+
 def test_a_name_is_never_a_pattern(s3):
     fs, source = s3fs.S3FileSystem(**s3, use_listings_cache=False), as_source(X, target=False)
     convert(X, Location.of("s3://data/run1/out.zarr", s3))

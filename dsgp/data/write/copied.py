@@ -134,7 +134,7 @@ def _casts(values: Any, kind: Any) -> bool:
 
     try:
         values.cast(kind)
-    except pa.ArrowInvalid:
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return False
     return True
 
@@ -144,13 +144,15 @@ def _numpy_type(kind: Any, stored: Callable[[], Iterator[Any]]) -> Any:
     import pyarrow as pa
 
     types = pa.types
-    if types.is_nested(kind):
-        raise pa.ArrowTypeError(f"only a Parquet output can hold {kind}")
+    if kind == pa.float16():  # which NetCDF lacks
+        return pa.float32()
     if types.is_date(kind):
         return pa.timestamp("s")
     if types.is_floating(kind) or types.is_timestamp(kind) or types.is_duration(kind):
         return kind
     if not (types.is_integer(kind) or types.is_boolean(kind)):
+        if kind != pa.string() and not all(_casts(values, pa.string()) for values in stored()):
+            raise pa.ArrowTypeError(f"only a Parquet output can hold {kind}")
         return pa.string()
     gaps, exact = False, True
     for values in stored():  # Arrow refuses a cast to float64 that would round

@@ -71,12 +71,17 @@ def _without_formulas(table: Any) -> Any:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    def quoted(cells: Any) -> Any:
-        if cells.type not in (pa.string(), pa.binary()):
+    def quoted(cells: Any, name: str) -> Any:
+        if pa.types.is_primitive(cells.type) or pa.types.is_decimal(cells.type):
             return cells
-        cells = cells.cast(pa.string())
+        try:
+            cells = cells.cast(pa.string())
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            raise ValueError(
+                f"cannot keep {name!r}: only a Parquet output can hold {cells.type}"
+            ) from None
         runs = pc.and_not(*(pc.match_substring_regex(cells, p) for p in (_FORMULA, _HARMLESS)))
         return pc.if_else(runs, pc.binary_join_element_wise("'", cells, ""), cells)
 
-    names = quoted(pa.array(table.column_names)).to_pylist()
-    return pa.table(list(map(quoted, table.columns)), names=names)
+    names = quoted(pa.array(table.column_names), "").to_pylist()
+    return pa.table(list(map(quoted, table.columns, table.column_names)), names=names)
