@@ -12,6 +12,7 @@ from dsgp.data.readers.file_kinds import kind_by_name
 from dsgp.data.storage.location import Location
 from dsgp.data.storage.staging import check_output, drafting
 from dsgp.model.fitted import Model, Report
+from dsgp.model.summary import summary
 from dsgp.preparation import Encoding, Trend
 from dsgp.preparation.transform import transform_from_record
 from dsgp.training.settings import Settings
@@ -70,4 +71,6 @@ def _from_record(record: dict[str, Any]) -> Model:
     trend, report = Trend.from_record(record["trend"]), Report.from_record(record["report"])
     encoding = Encoding.from_record(record["encoding"], schema)
     transform = transform_from_record(record["transform"])
-    return Model(settings, schema, encoding, trend, posterior, report, transform)
+    model = Model(settings, schema, encoding, trend, posterior, report, transform)
+    summary(model)  # which reads most values, so that one of the wrong type fails now, as damage
+    return model

@@ -151,9 +151,9 @@ def test_a_killed_writer_leaves_no_output_and_the_next_carries_on(gp):
     gp.save("model.dsgp")
     script = """
 import os, dask, dsgp
-from dsgp.data.write import zarr_store
-write = zarr_store._ChunkWriter.__call__
-zarr_store._ChunkWriter.__call__ = lambda *a: os._exit(9) if len(os.listdir(done)) > 3 else write(*a)
+from dsgp.data.write.zarr_store import _ChunkWriter
+write = _ChunkWriter.__call__
+_ChunkWriter.__call__ = lambda *a: os._exit(9) if len(os.listdir(done)) > 3 else write(*a)
 done = "out.zarr.partial/progress"
 with dask.config.set(scheduler="sync"):
     dsgp.load("model.dsgp").predict_to("x.npy", "out.zarr")

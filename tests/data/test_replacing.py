@@ -163,8 +163,9 @@ def test_a_record_of_the_wrong_shape_is_refused_clearly(gp):
     with zipfile.ZipFile("good.dsgp") as good:
         members = {name: good.read(name) for name in good.namelist()}
     record = json.loads(members["dsgp.json"])
-    parts = sorted(set(record) - {"written_by"})
+    parts = [part for part, value in record.items() if value and part != "written_by"]
     wrong = [record | {part: value} for part in parts for value in ([], "x")]
+    wrong += [record | {"report": record["report"] | {key: "x"}} for key in ("n_rows", "seconds")]
     for text in [*map(json.dumps, [[], 1, None, *wrong]), "[" * 10**5]:
         with zipfile.ZipFile("bad.dsgp", "w") as bad:
             for name, content in (members | {"dsgp.json": text}).items():

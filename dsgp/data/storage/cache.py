@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from dsgp import forking
-from dsgp.data.storage.spill import Block
+from dsgp.data.storage.spill import Block, NoRoom
 
 #: Only one block of more than this size is decoded at a time.
 LARGE_BYTES = 32 * 2**20
@@ -85,14 +85,23 @@ _inherited: list[Any] = []
 forking.after_fork(lambda: _inherited.extend(handles.clear()))
 
 
-def block(key: Hashable, pieces: Callable[[], Iterable[np.ndarray]], peak: int = 0) -> Block:
-    """The block under `key`, made from `pieces` if need be, which takes `peak` bytes of memory."""
+def block(key: Hashable, pieces: Callable[[], Iterable[np.ndarray]], peak: int = 0) -> Any:
+    """The `Block` under `key`, made from `pieces` if need be.
+
+    `peak` is the bytes of memory that making it takes, if it is decoded all at once. Where the
+    disk has no room for such a block, its rows are returned as an array, and are not kept.
+    """
 
     def make() -> Block:
         with _decoding_large if peak > LARGE_BYTES else nullcontext():
             return Block(pieces())
 
-    return blocks.get(key, make)
+    try:
+        return blocks.get(key, make)
+    except NoRoom:
+        if not peak:
+            raise
+    return np.concatenate(list(pieces()))
 
 
 def new_token() -> str:

@@ -23,6 +23,10 @@ _FILE_BYTES, _FILE_SHARE = 64 * 2**20, 1 / 32
 _MEMORY_BYTES = 4 * 2**20
 
 
+class NoRoom(RuntimeError):
+    """The temporary disk is full, or cannot be written."""
+
+
 class _File:
     """Bytes that are only appended to. Each file starts with a random signature."""
 
@@ -106,8 +110,8 @@ def _write(file: IO[bytes], data: memoryview, offset: int) -> None:
         raise _no_room(error) from None
 
 
-def _no_room(error: OSError) -> RuntimeError:
-    return RuntimeError(
+def _no_room(error: OSError) -> NoRoom:
+    return NoRoom(
         f"cannot keep decoded rows in {tempfile.tempdir or 'a temporary folder'}: "
         f"{error.strerror}. Point TMPDIR at a disk with room, or make a store that needs no "
         "decoding with `dsgp convert`"
