@@ -23,7 +23,9 @@ def _model_from_1(record: Record) -> Record:
     else:
         posterior = _sparse_from_1(posterior, likelihood)
     schema = schema_from_1(record["schema"])
-    report = record["report"] | {"log_jacobian": 0.0}
+    low, _, high = record["report"]["diagnostics"]["typical"]  # of a sample, so allow wide margins
+    ranges = {"low": low, "high": high, "std": 0 * low}
+    report = record["report"] | {"ranges": ranges, "log_jacobian": 0.0}
     added = {"transform": None, "encoding": _encoding_from_1(record)}
     return record | {"schema": schema, "posterior": posterior, "report": report} | added
 
@@ -37,7 +39,7 @@ def _encoding_from_1(record: Record) -> Record:
         else:
             encoders.append({"name": "number", "fields": {"median": float(medians[at])}})
         at += len(column["levels"]) or 1
-    return {"encoders": encoders, "blanks": []}
+    return {"encoders": encoders, "blanks": [], "by_column": False}
 
 
 def schema_from_1(schema: Record) -> Record:

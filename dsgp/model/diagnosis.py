@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dsgp.approximations import Posterior
-from dsgp.preparation import Trend
+from dsgp.preparation import Encoding, Trend
 from dsgp.rows import Rows
 
 if TYPE_CHECKING:
@@ -26,16 +26,18 @@ STOP_REASONS = {
 }
 
 
-def diagnose(posterior: Posterior, trend: Trend, sample: Rows) -> dict[str, Any]:
+def diagnose(
+    posterior: Posterior, trend: Trend, sample: Rows, encoding: Encoding
+) -> dict[str, Any]:
     sample = sample.take(slice(_ROWS))
     x, y, known = sample.x, sample.y, sample.variance
     fitted = posterior.mean(x)
-    effects = np.empty(x.shape[1])
-    for d in range(len(effects)):
+    effects = np.empty(len(encoding.reported))
+    for i, inputs in enumerate(encoding.reported.values()):
         swapped = x.copy()
-        swapped[:, d] = np.roll(x[:, d], 1)
+        swapped[:, inputs] = np.roll(x[:, inputs], 1, axis=0)
         change = posterior.mean(swapped) - fitted + (trend.at(swapped) - trend.at(x))
-        effects[d] = np.sqrt(np.mean(change**2) / 2)
+        effects[i] = np.sqrt(np.mean(change**2) / 2)
     return {
         # How far the mean moves when an input takes another row's value (Jansen's total effect).
         "effects": effects,
@@ -48,10 +50,10 @@ def diagnose(posterior: Posterior, trend: Trend, sample: Rows) -> dict[str, Any]
 
 
 def relevance(model: "Model") -> dict[str, float]:
-    """Each input's effect on the mean, as a share of the strongest input's."""
+    """Each column's or input's effect on the mean, as a share of the strongest."""
     effects = model.report.diagnostics["effects"]
     shares = effects / (effects.max() or 1)
-    return dict(zip(model.encoding.names, shares.tolist(), strict=True))
+    return dict(zip(model.encoding.reported, shares.tolist(), strict=True))
 
 
 def collapsed_noise(model: "Model") -> str | None:

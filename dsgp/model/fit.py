@@ -13,6 +13,7 @@ from dsgp.kernels import Hint
 from dsgp.likelihoods import Targets
 from dsgp.likelihoods.gaussian import check_noise
 from dsgp.model.diagnosis import diagnose
+from dsgp.model.extrapolation import InputRanges
 from dsgp.model.fitted import Model, Report
 from dsgp.model.given import given_inducing, warm_started
 from dsgp.preparation import Encoding, PowerTransform, Preparation, Trend
@@ -70,7 +71,8 @@ def fit(
         result = choices.train(start, data, controls, warm)
         data = data.transformed(result.transform or data.preparation.transform)
         trend, transform = data.preparation.trend, data.preparation.transform
-        diagnostics = diagnose(result.posterior, trend, data.latent_sample) | {"varying": varying}
+        diagnostics = diagnose(result.posterior, trend, data.latent_sample, encoding)
+        diagnostics["varying"] = varying
     blas.free_idle_buffers()
     report = Report(
         n_rows=found.moments.n,
@@ -83,6 +85,7 @@ def fit(
         target_variance=Trend.fit("constant", found.moments).unexplained(found.moments),
         known_variance=source.has_variance,
         diagnostics=diagnostics,
+        ranges=InputRanges.of(found.moments),
         log_jacobian=data.log_jacobian,
     )
     return Model(settings, schema, encoding, trend, result.posterior, report, transform)

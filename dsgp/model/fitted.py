@@ -9,6 +9,7 @@ import numpy as np
 from dsgp.approximations import Posterior
 from dsgp.data import Schema, Source, as_source
 from dsgp.likelihoods import Likelihood
+from dsgp.model.extrapolation import InputRanges, RangeCheck
 from dsgp.model.outputs import OneRow, Outputs
 from dsgp.model.transformed import TransformedOutputs
 from dsgp.passes import Passes
@@ -40,13 +41,16 @@ class Report:
     diagnostics: dict[str, Any]
     #: What the target's transform adds to the posterior's objective.
     log_jacobian: float
+    ranges: InputRanges
 
     def to_record(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in _REPORT_KEYS}
+        return {key: getattr(self, key) for key in _REPORT_KEYS} | {"ranges": vars(self.ranges)}
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
-        return cls(**{key: record[key] for key in _REPORT_KEYS})
+        return cls(
+            **{key: record[key] for key in _REPORT_KEYS}, ranges=InputRanges(**record["ranges"])
+        )
 
     @property
     def converged(self) -> bool:
@@ -88,7 +92,7 @@ class Model:
     def one_row(self) -> OneRow | None:
         """None where a row's values, or its results, must be converted."""
         plain = self.schema.all_numbers and self.encoding.is_identity and not self.transform
-        return OneRow.of(self.posterior, self.trend) if plain else None
+        return OneRow.of(self.posterior, self.trend, self.report.ranges.limits()) if plain else None
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "one_row"}
@@ -114,7 +118,8 @@ class Model:
         """Passes over the rows as the GP sees them. If `training`, they are those of the fit."""
         size, drop = len(self.posterior.parameters.inducing), check_missing(missing)
         encoding = replace(self.encoding, training=training)
-        prepare = Preparation(encoding, self.likelihood, self.trend, self.transform)
+        preparation = Preparation(encoding, self.likelihood, self.trend, self.transform)
+        prepare = RangeCheck(preparation, self.report.ranges)
         # Among many levels, new rows are bound to bring new ones.
         imputed = tuple(
             i

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from operator import le
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from dsgp.sums import Moments, added
 Draws = Callable[[np.ndarray], np.ndarray]
 #: A row's number fits in this many bits. A draw's number goes above them.
 _ROW_NUMBER_BITS = 40
+#: The (D,) least and greatest values of the inputs.
+Limits = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -109,23 +112,29 @@ def _mean_and_std(predictive: Predictive) -> np.ndarray:
 class OneRow:
     """`predict` for a single row of numbers, without a pass, whose time would be all Python's."""
 
-    def __init__(self, moments: Callable[..., Any], trend: Trend, noise_variance: float) -> None:
+    def __init__(
+        self, moments: Callable[..., Any], trend: Trend, noise_variance: float, limits: Limits
+    ) -> None:
+        """A row must lie between the `limits` of each input."""
+        self._low, self._high = (np.clip(ends, -1e100, 1e100).tolist() for ends in limits)
         self._moments, self._trend, self._noise = moments, trend, noise_variance
         self._n_inputs, self._shifted = len(trend.origin), bool(trend.origin.any())
 
     @classmethod
-    def of(cls, posterior: Posterior, trend: Trend) -> "OneRow | None":
+    def of(cls, posterior: Posterior, trend: Trend, limits: Limits) -> "OneRow | None":
         likelihood = posterior.parameters.likelihood
         with blas.one_thread:
             moments = posterior.row_predictor() if likelihood.constant_noise else None
-        return moments and cls(moments, trend, likelihood.noise_variance)
+        return moments and cls(moments, trend, likelihood.noise_variance, limits)
 
     def predict(self, x: np.ndarray, with_std: bool, noisy: bool) -> tuple[np.ndarray, ...] | None:
         """The mean, and if asked the standard deviation, each as an array of one value.
 
-        None for a row that needs a pass, to be refused or to be computed with care.
+        None for a row that needs a pass, to be refused, warned of or computed with care.
         """
-        if len(x) != self._n_inputs or not math.hypot(*x.tolist()) < 1e100:
+        values = x.tolist()
+        inside = all(map(le, self._low, values)) and all(map(le, values, self._high))
+        if len(values) != self._n_inputs or not inside:
             return None
         if self._shifted:
             x = x - self._trend.origin

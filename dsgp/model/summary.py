@@ -92,12 +92,14 @@ def _overview(model: Model) -> list[Row]:
 
 def _inputs(model: Model) -> list[Row]:
     """The strongest first."""
-    shares, columns = relevance(model), model.encoding.input_columns
-    sensitivity = model.posterior.parameters.kernel.sensitivity(len(columns))
+    shares, encoding = relevance(model), model.encoding
+    sensitivity = model.posterior.parameters.kernel.sensitivity(len(encoding.names))
     rows: list[Row] = []
-    for (name, share), column, inverse in zip(shares.items(), columns, sensitivity, strict=True):
-        length = "" if not inverse else _length(1 / inverse, column.kind == "time")
-        rows.append((name, f"{share:.2f}", length))
+    for name, (first, *_) in encoding.reported.items():
+        kind, inverse = encoding.input_columns[first].kind, sensitivity[first]
+        has_length = inverse and not (kind == "text" and encoding.by_column)
+        length = _length(1 / inverse, kind == "time") if has_length else ""
+        rows.append((name, f"{shares[name]:.2f}", length))
     return sorted(rows, key=lambda row: -shares[row[0]])
 
 

@@ -28,12 +28,14 @@ def update(model: Model, passes: Passes) -> Model:
     report = replace(model.report, n_dropped=model.report.n_dropped + passes.n_rows - n_new)
     if n_new:
         _warn_if_out_of_reach(model, posterior, n_new)
-        new = passes.reduce(partial(_target_moments, model.outputs), cost=0)["targets"]
+        found = passes.reduce(partial(_moments, model.outputs), cost=0)
+        new = found["targets"]
         mean, scatter = np.array([report.target_mean]), report.n_rows * report.target_variance
         both = Moments(report.n_rows, mean, np.array([[scatter]]), mean, mean) + new
         report = replace(
             report,
             n_rows=both.n,
+            ranges=report.ranges.including(found["inputs"]),
             log_jacobian=jacobian,
             target_mean=float(both.mean[0]),
             target_variance=float(both.std[0] ** 2),
@@ -41,10 +43,13 @@ def update(model: Model, passes: Passes) -> Model:
     return replace(model, posterior=posterior, report=report)
 
 
-def _target_moments(outputs: Outputs, blocks: Iterable[Rows]) -> dict[str, Moments]:
+def _moments(outputs: Outputs, blocks: Iterable[Rows]) -> dict[str, Moments]:
     found: dict[str, Moments] = {}
     for rows in blocks:
-        found = added(found, {"targets": Moments.of_targets(outputs.targets(rows))})
+        inputs = Moments.of(rows.x + outputs.trend.origin, np.zeros(len(rows)))
+        found = added(
+            found, {"targets": Moments.of_targets(outputs.targets(rows)), "inputs": inputs}
+        )
     return found
 
 

@@ -3,6 +3,7 @@
 import pickle
 import sys
 import uuid
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -44,15 +45,29 @@ def runner_for(client: Any) -> Runner:
     return Threads() if client is None else Cluster(client)
 
 
+def warn_the_user(message: str) -> None:
+    """Warn in the user's process, also from a task on a worker."""
+    if worker := _current_worker():
+        worker.log_event("warn", message)  # which a client raises as a warning
+    else:
+        warnings.warn(message, stacklevel=2)
+
+
+def _current_worker() -> Any:
+    if "distributed" in sys.modules:
+        from distributed import get_worker
+
+        with suppress(ValueError):  # raised outside a task
+            return get_worker()
+    return None
+
+
 def _current_client() -> Any:
     """Dask's current client. None inside a task, which could hang if it waited for others."""
-    if "distributed" not in sys.modules:
+    if "distributed" not in sys.modules or _current_worker():
         return None
-    from distributed import Client, get_worker
+    from distributed import Client
 
-    with suppress(ValueError):  # raised outside a task
-        get_worker()
-        return None
     try:
         client = Client.current()
     except ValueError:

@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dsgp import blas
-from dsgp.likelihoods import Predictive
 from dsgp.model.fitted import Model
 from dsgp.passes import Passes
 from dsgp.plot.canvas import PLAIN, axes, label, legend_below, placed
-from dsgp.plot.slices import Slice, encoded, named
+from dsgp.plot.slices import Slice, as_number, named, predictive
 from dsgp.rows import Rows
 from dsgp.training.scan import scan
 from dsgp.training.settings import at_least
@@ -102,21 +100,21 @@ def _moved(model: Model, view: Slice, rows: Rows) -> Rows:
     if not view.held or model.likelihood.target != "number":
         return rows
     there = view.rows(rows.x[:, view.inputs])
-    return Rows(rows.x, rows.y + _predictive(model, there).mean - _predictive(model, rows.x).mean)
+    return Rows(rows.x, rows.y + predictive(model, there).mean - predictive(model, rows.x).mean)
 
 
 def _ticks(
     model: Model, view: Slice, corners: np.ndarray, limits: Mapping[Any, tuple[Any, Any]]
 ) -> list[np.ndarray]:
     given = {named(model.schema, key): ends for key, ends in limits.items()}
-    for column in given.keys() - view.free:
-        raise ValueError(f"limits names {column.name!r}, which is not an axis: see columns")
+    if others := [column.name for column in given if column not in view.free]:
+        raise ValueError(f"limits names {others[0]!r}, which is not an axis: see columns")
     ticks = []
     for column, values in zip(view.free, corners[:, view.inputs].T, strict=True):
         margin = 0.03 * np.ptp(values) or 1.0
         low, high = values.min() - margin, values.max() + margin
         if column in given:
-            ends = [encoded(column, end) for end in np.ravel(np.array(given[column], object))]
+            ends = [as_number(column, end) for end in np.ravel(np.array(given[column], object))]
             if len(ends) != 2 or not ends[0] < ends[1]:
                 raise ValueError(f"the limits of {column.name!r} must be a pair, low then high")
             low, high = ends
@@ -124,16 +122,9 @@ def _ticks(
     return ticks
 
 
-def _predictive(model: Model, x: np.ndarray, noisy: bool = False) -> Predictive:
-    """At encoded inputs. A noisy row has the average known variance of the training rows."""
-    known = np.full(len(x), model.report.diagnostics["known_variance"])
-    with blas.one_thread:
-        return model.outputs.predictive(model.trend.remove(Rows(x, variance=known)), noisy)
-
-
 def _shown(model: Model, x: np.ndarray, show: str) -> tuple[np.ndarray, str]:
     """The mean or std on the target's scale, and its name."""
-    found, name = _predictive(model, x), model.likelihood.mean_name(model.schema.target or "y")
+    found, name = predictive(model, x), model.likelihood.mean_name(model.schema.target or "y")
     if show == "mean":
         return found.mean, name
     return np.sqrt(found.variance), f"std of {name}, without noise"
@@ -170,11 +161,11 @@ def _curve(
 def _bands(model: Model, x: np.ndarray) -> dict[str, np.ndarray]:
     """(2, n) ends of 95% intervals, by their names."""
     ends = np.array([[0.025], [0.975]])
-    bands = {"95% for the function": _predictive(model, x).quantile(ends)}
+    bands = {"95% for the function": predictive(model, x).quantile(ends)}
     if model.likelihood.target == "number":
         known = model.report.diagnostics["known_variance"]
         words = "95% for a row of average noise" if known else "95% for a new row"
-        bands[words] = _predictive(model, x, noisy=True).quantile(ends)
+        bands[words] = predictive(model, x, noisy=True).quantile(ends)
     return bands
 
 

@@ -27,6 +27,8 @@ class Encoding:
     encoders: tuple[Encoder, ...]
     #: For each of the last inputs, the columns for which it is 1 where they are blank.
     blanks: tuple[tuple[int, ...], ...] = ()
+    #: Whether relevance is reported for each column, and not for each input.
+    by_column: bool = False
     #: Whether the rows are those of the fit, whose text is then encoded out of fold.
     training: bool = False
 
@@ -75,6 +77,15 @@ class Encoding:
         pairs = zip(self.owners, self.names, strict=True)
         return [columns[i] if i < len(columns) else Column(name) for i, name in pairs]
 
+    @cached_property
+    def reported(self) -> dict[str, list[int]]:
+        """The inputs behind each name in `relevance_`. A column has its indicator of blanks."""
+        if not self.by_column:
+            return {name: [d] for d, name in enumerate(self.names)}
+        first = len(self.names) - len(self.blanks)
+        flags = {i: [first + k] for k, group in enumerate(self.blanks) for i in group}
+        return {c.name: self.inputs_of(i) + flags.get(i, []) for i, c in enumerate(self.columns)}
+
     def inputs_of(self, position: int) -> list[int]:
         """The inputs that the encoder of the column at this position makes."""
         return [d for d, owner in enumerate(self.owners) if owner == position]
@@ -93,12 +104,15 @@ class Encoding:
         return x
 
     def to_record(self) -> dict[str, Any]:
-        return {"encoders": [each.to_record() for each in self.encoders], "blanks": self.blanks}
+        encoders = [each.to_record() for each in self.encoders]
+        return {"encoders": encoders, "blanks": self.blanks, "by_column": self.by_column}
 
     @classmethod
     def from_record(cls, record: dict[str, Any], schema: Schema) -> Self:
         encoders = tuple(map(Encoder.from_record, record["encoders"]))
-        return cls(schema.columns, encoders, tuple(map(tuple, record["blanks"])))
+        return cls(
+            schema.columns, encoders, tuple(map(tuple, record["blanks"])), record["by_column"]
+        )
 
     @cached_property
     def _own_names(self) -> list[list[str]]:

@@ -21,9 +21,7 @@ _SURVEY_VALUES = 2**22
 
 def survey_size(schema: Schema, settings: Settings) -> int:
     """The rows that `choose_encoding` should see. 0 if `Encoding.of` is already the choice."""
-    needed = settings.missing == "impute" or any(
-        _is_compact(column, settings) or LONGITUDE.may_be(column) for column in schema.columns
-    )
+    needed = _is_flexible(schema, settings) or any(map(LONGITUDE.may_be, schema.columns))
     return _SURVEY_VALUES // (len(schema.columns) + 2) if needed else 0
 
 
@@ -36,7 +34,8 @@ def choose_encoding(schema: Schema, settings: Settings, sample: Rows) -> Encodin
     for i, blank in enumerate(~np.isfinite(sample.x.T)):
         if blank.any() and not isinstance(encoders[i], Indicators | Ignored):
             groups.setdefault(np.packbits(blank).tobytes(), []).append(i)
-    return Encoding(schema.columns, encoders, tuple(map(tuple, groups.values())))
+    by_column = _is_flexible(schema, settings)
+    return Encoding(schema.columns, encoders, tuple(map(tuple, groups.values())), by_column)
 
 
 def with_medians(encoding: Encoding, x: np.ndarray) -> Encoding:
@@ -61,6 +60,13 @@ def _encoder(column: Column, values: np.ndarray, settings: Settings, scored: Sco
     if LONGITUDE.holds(column, present):
         return Longitude.fit(present)
     return (Latitude if LATITUDE.holds(column, present) else Number)(float(np.median(present)))
+
+
+def _is_flexible(schema: Schema, settings: Settings) -> bool:
+    """Whether the data may decide what the inputs are. If not, they follow from the schema."""
+    text = [column for column in schema.columns if column.kind == "text"]
+    compact = any(settings.automatic_kernel or _is_compact(column, settings) for column in text)
+    return compact or settings.missing == "impute"
 
 
 def _is_compact(column: Column, settings: Settings) -> bool:

@@ -5,9 +5,10 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
-import dsgp
+import dsgp.plot
 from dsgp import ExactGP, SparseGP, SparseGPClassifier
 from dsgp.preparation.level_means import LevelMeans, Scored
 from dsgp.rows import Rows
@@ -145,3 +146,25 @@ def test_rows_with_blanks_are_written_with_no_warning(tmp_path):
     gp = ExactGP(missing="impute").fit(X, y)
     gp.predict_to(X, tmp_path / "out.csv")
     assert_allclose(pd.read_csv(tmp_path / "out.csv")["mean"], gp.predict(X))
+
+
+def test_relevance_and_plots_are_by_column():
+    X, y = shops(600, 60)
+    X = X.assign(idle=np.arange(600) % 7, site=np.resize(["a", "b", "c"], 600))
+    X.loc[:99, "idle"], y[:100] = np.nan, y[:100] + 2
+    gp = SparseGP(24, missing="impute", max_iter=30).fit(X, y)
+    assert list(gp.relevance_) == list(X)
+    assert gp.relevance_["site"] < 0.1 < 0.4 < gp.relevance_["idle"]
+    assert "site=" not in gp.summary()
+
+    at = {"x": 0.5, "shop": "shop 3", "idle": 3, "site": "b"}
+    axes = Figure().subplots(2)
+    curve, levels = dsgp.plot.effects(gp, ax=axes, columns=["x", "shop"], at=at)
+    x, mean = curve.lines[0].get_data()
+    assert_allclose(mean, gp.predict(pd.DataFrame(at | {"x": x})))
+    names = [text.get_text() for text in levels.get_xticklabels()]
+    mean, std = gp.predict(pd.DataFrame(at | {"shop": names}), True, include_noise=False)
+    assert_allclose(levels.lines[0].get_ydata(), mean)
+    bars = np.array(levels.collections[0].get_segments())
+    assert_allclose(bars[:, 1, 1], mean + 1.96 * std, atol=1e-3)
+    assert "shop = shop " in dsgp.plot.fit(gp, X, y, ax=Figure().subplots()).get_title()
