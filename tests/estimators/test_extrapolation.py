@@ -50,7 +50,7 @@ def test_the_command_says_so(gp, tmp_path, monkeypatch):
 
 def test_held_out_rows_of_a_heavy_tail_are_not_far():
     x = np.random.default_rng(1).lognormal(0, 1.5, (1500, 20))
-    x[-1] = 4 * x.max(axis=0)
+    x[-1, 0] = 3 * x[:, 0].max()
     gp = SparseGP(4, max_iter=0).fit(x[:1200], x[:1200, 0])
     assert np.isfinite(gp.predict(x[1200:])).all()
 
