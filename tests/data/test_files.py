@@ -114,6 +114,13 @@ def test_partitions_are_the_columns_that_pyarrow_finds():
     fsspec.filesystem("memory").rm("memory://test-files", recursive=True)
 
 
+def test_partitioned_text_files():
+    for k, rows in enumerate([slice(2), slice(2, 2), slice(2, 6)]):
+        save(f"d/run=7/k={k}/0.csv", rows, "csv")
+    assert_rows(read("d", "t"), np.c_[FRAME.a, [0, 0, 2, 2, 2, 2]], FRAME.t)
+    assert_rows(read(open_data("d", x=["RUN"]), target=False), np.full((6, 1), 7))
+
+
 def test_a_partition_may_be_null_or_escaped():
     table = pa.table({"t": [1.0, 2], "a site": ["x/y=z", None]})
     pq.write_to_dataset(table, "d", ["a site"])
@@ -123,12 +130,14 @@ def test_a_partition_may_be_null_or_escaped():
 
 
 @pytest.mark.parametrize("index", [pd.RangeIndex(10, 22, 2), pd.Index([7, 1, 5, 3, 2, 9])])
-def test_a_saved_index_is_an_input_only_if_it_is_named(index):
+def test_a_saved_index_is_an_input_only_if_it_is_named_or_alone(index):
     frame = FRAME.set_axis(index.rename("id"))
     frame.to_parquet("a.parquet", row_group_size=4)
     assert_whole("a.parquet")
     assert_whole(pa.table(frame))
     assert_rows(read(open_data("a.parquet", x="id", y="t")), np.c_[index])
+    frame[["t"]].to_parquet("a.parquet")
+    assert names_in("a.parquet") == names_in(frame[["t"]]) == ["id"]
 
 
 def test_periods_are_the_times_at_which_they_start():
@@ -168,9 +177,12 @@ def test_empty_partitions():
     pd.DataFrame(columns=["a", "t"], dtype=str).to_parquet("d/part-1.parquet")
     Path("d/k=1").mkdir()
     assert_whole("d")
-    Path("d/000000_0.parquet").touch()
-    with pytest.warns(UserWarning, match="no bytes"):
-        assert_whole("d")
+    save("c/1.csv", kind="csv")
+    save("c/2.csv", slice(0), "csv")
+    for folder in "dc":
+        Path(folder, "000000_0").touch()
+        with pytest.warns(UserWarning, match="skipped '000000_0'"):
+            assert_whole(folder)
     assert_whole([pd.DataFrame(columns=["a", "t"]), FRAME])
     assert_whole(dd.from_map(lambda rows: FRAME[rows], [slice(0), slice(6), slice(0)]))
 
@@ -183,6 +195,8 @@ def test_polars():
         for data in (frame, frame.lazy(), "a.parquet"):
             assert_rows(read(data, "t"), expected.x, expected.y)
     assert_rows(read(frame.drop("t"), frame["t"]), expected.x, expected.y)
+    assert_rows(read([frame[:2], frame[2:]], "t"), expected.x, expected.y)
+    assert as_source(FRAME, frame["site"], target=True, labels=True).schema.labels == ("u", "v")
 
 
 def test_a_record_array_in_a_file():

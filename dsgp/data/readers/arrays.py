@@ -47,8 +47,10 @@ def label_field(values: Any) -> Field | None:
     """An array or list of words in memory as one text column. None for anything else."""
     if isinstance(values, list | tuple):
         values = np.array(values, object)
-    elif hasattr(values, "to_numpy") and getattr(values, "dtype", np.dtype(float)).kind in "OUT":
-        values = values if hasattr(values, "compute") else np.asarray(values)
+    elif hasattr(values, "to_numpy") and not any(
+        hasattr(values, a) for a in ("compute", "columns")
+    ):
+        values = np.asarray(values)  # a series in memory, from any library
     if not (isinstance(values, np.ndarray) and values.dtype.kind in "OUT"):
         return None
     levels = sorted({str(word) for word in values.flat if isinstance(word, str)})

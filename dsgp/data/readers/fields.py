@@ -246,12 +246,13 @@ class Dataset(ABC):
 class Table(Dataset):
     """Columns of equal length."""
 
-    #: The names of a pandas index's levels, which are inputs only if they are asked for.
+    #: The names of a pandas index's levels, which are inputs only if they are asked for, or if
+    #: nothing else is.
     index: Sequence[str] = ()
 
     def inputs(self) -> list[str]:
-        names = (name for name in super().inputs() if name not in self.index)
-        return [name for name in names if not _UNNAMED_INDEX.fullmatch(name)]
+        names = [name for name in super().inputs() if not _UNNAMED_INDEX.fullmatch(name)]
+        return [name for name in names if name not in self.index] or names
 
     def match_case(self, wanted: Sequence[str]) -> None:
         # Letter case tells short names apart: t and T are time and temperature.

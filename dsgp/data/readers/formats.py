@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dsgp.data.readers.arrays import Arrays, Stacked, array_field, stack, unmasked
-from dsgp.data.readers.fields import Dataset, Field, MemoryField, Options
+from dsgp.data.readers.fields import Dataset, Field, MemoryField, Options, Table
 from dsgp.data.readers.file_kinds import members
 from dsgp.data.readers.frames import ArrowFrame, DaskFrame, Frame
 from dsgp.data.readers.listing import data_files, partition_folders
@@ -53,8 +53,6 @@ def open_any(source: Any, role: str, options: Options, as_array: bool = False) -
             return (DaskFrame if "dask" in libraries else Frame)(source, role, options)
     elif "polars" in libraries and hasattr(source, "collect"):
         return open_any(source.collect(), role, options)
-    elif "polars" in libraries and hasattr(source, "to_frame"):
-        return open_any(source.to_frame(), role, options)
     elif hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns"):
         return ArrowFrame(require("pyarrow", "tables").table(source), role, options)
     elif isinstance(source, Mapping) and not hasattr(source, "tocsr"):
@@ -87,8 +85,11 @@ def _joined(parts: Sequence[Any], role: str) -> Any:
         from dsgp.data.readers.xarray.files import combined
 
         return combined(parts, role)
-    if not all(hasattr(part, "columns") and hasattr(part, "iloc") for part in parts):
+    if not all(hasattr(part, "columns") for part in parts):
         return None
+    if not all(hasattr(part, "iloc") for part in parts):
+        pa = require("pyarrow", "tables")
+        return pa.concat_tables(map(pa.table, parts), promote_options="permissive")
     for i, part in enumerate(parts):
         if set(part.columns) != set(parts[0].columns):
             raise ValueError(f"{role}[{i}] does not have the same columns as {role}[0]")
@@ -152,8 +153,7 @@ def _open_paths(paths: Any, options: Options) -> Dataset | Field:
             require("pyarrow", "tables")
             from dsgp.data.readers.parquet import ParquetTable
 
-            folders = partition_folders(given[0] if is_path(paths) else None, locations)
-            opened = ParquetTable(locations, folders, label, options)
+            opened = ParquetTable(locations, label, options)
         case "netcdf":
             require("xarray", "grids")
             from dsgp.data.readers.xarray.files import open_netcdf
@@ -162,6 +162,12 @@ def _open_paths(paths: Any, options: Options) -> Dataset | Field:
         case _:
             parts = [p.attempt(partial(_open_arrays, kind, p, options)) for p in locations]
             opened = parts[0] if len(parts) == 1 else _one_below_another(parts, label, options)
+    named = given[0] if is_path(paths) else None
+    if isinstance(opened, Table) and any(folders := partition_folders(named, locations)):
+        from dsgp.data.readers.partitions import PartitionedTable
+
+        files = [str(location) for location in locations]
+        opened = PartitionedTable(opened, files, folders, options, constants=kind == "parquet")
     opened.locations = [*locations, *opened.locations]
     return opened
 

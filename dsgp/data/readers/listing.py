@@ -62,15 +62,12 @@ def data_files(given: Location) -> list[tuple[str, Location]]:
     ]
     _refuse_logged_table(top, [place for kind, place in files if kind == "parquet"])
     skipped = [place for place, claim, _ in found if claim != surest]
-    warn_skipped(skipped, f"in {given}, as not data. To read such files, list their paths")
-    return files
-
-
-def warn_skipped(skipped: Sequence[Location], reason: str) -> None:
     if skipped:
         names = ", ".join(repr(place.name) for place in skipped[:_NAMES_SHOWN])
         more = f" and {len(skipped) - _NAMES_SHOWN:,} more" if skipped[_NAMES_SHOWN:] else ""
-        warnings.warn(f"skipped {names}{more} {reason}", stacklevel=1)
+        message = f"skipped {names}{more} in {given}, as empty or not data"
+        warnings.warn(f"{message}. To read such files, list their paths", stacklevel=1)
+    return files
 
 
 def partition_folders(given: Location | None, files: Sequence[Location]) -> list[list[str]]:
@@ -118,7 +115,8 @@ def _claim(file: Location) -> _Claim:
     if name.startswith(".") or (name.startswith("_") and kind in (None, "parquet")):
         return _Claim.NONE
     if (kind and not VAGUE_ENDING.search(name)) or _BARE_PART.fullmatch(name):
-        return _Claim.SURE
+        # Hive and Spark write a file of no bytes for an empty partition.
+        return _Claim.NONE if file.fingerprint()[0] == 0 else _Claim.SURE
     return _Claim.VAGUE if kind or "." not in name else _Claim.OTHER_ENDING
 
 

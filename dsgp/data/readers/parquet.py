@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +22,6 @@ from dsgp.data.readers.fields import (
     join,
     overlaps,
 )
-from dsgp.data.readers.listing import warn_skipped
 from dsgp.data.readers.table import finish, parse
 from dsgp.data.schema import Column
 from dsgp.data.storage import cache
@@ -36,27 +34,20 @@ _PLAIN_TYPES = (pa.types.is_integer, pa.types.is_floating, pa.types.is_timestamp
 
 
 class ParquetFile(Field):
-    """Some columns of one file. `folders` are those in its path that hold values: `year=2024`."""
+    """Some columns of one file."""
 
-    def __init__(self, location: Location, folders: Sequence[str]) -> None:
+    def __init__(self, location: Location) -> None:
         self.location, self.fingerprint = location, location.fingerprint()
-        self.schema, sizes, self.blank = pa.schema([]), [], set[str]()
-        if self.fingerprint[0] != 0:  # Hive writes a file of no bytes for an empty partition
-            with self._open() as file:
-                self.schema, self.blank = file.schema_arrow, _blank_columns(file.metadata)
-                sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
+        with self._open() as file:
+            self.schema, self.blank = file.schema_arrow, _blank_columns(file.metadata)
+            sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
         self.edges = [0, *accumulate(sizes)]
         layout = f"Parquet, row groups of up to {max(sizes, default=0):,} rows"
         self.info = FieldInfo(str(location), self.edges[-1], (), layout=layout)
         self.index = index_columns(self.schema)
-        ranges = {n: values for n, values in self.index.items() if len(values or ()) == self.n_rows}
-        #: The columns that the file does not store: a partition's value, or an index's range.
-        self.implied: dict[str, str | range | None] = {
-            name: value
-            for name, value in (ranges | _partition_values(folders)).items()
-            if name not in self.schema.names
-        }
-        self.names = [*self.schema.names, *self.implied]
+        #: The index's levels that are not stored. A range that no longer fits the rows is left out.
+        self.ranges = {n: r for n, r in self.index.items() if r and len(r) == self.n_rows}
+        self.names = [*self.schema.names, *self.ranges]
 
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
@@ -84,7 +75,7 @@ class ParquetFile(Field):
         for name, parser in zip(names, parsers, strict=True):
             if name in self.blank:
                 continue
-            typed = name not in self.implied and parser.name not in parser.options.categorical
+            typed = name not in self.ranges and parser.name not in parser.options.categorical
             field = self.schema.field(name) if typed and parser.kind != "text" else None
             if field is not None and any(test(field.type) for test in _PLAIN_TYPES):
                 zero = pa.Array.from_buffers(field.type, 1, [None, pa.py_buffer(bytes(8))])
@@ -96,7 +87,7 @@ class ParquetFile(Field):
                 pass
 
     def _batches(self, group: int, names: Sequence[str]) -> Iterator[list[Any]]:
-        stored = [name for name in names if name not in self.implied]
+        stored = [name for name in names if name not in self.ranges]
         size, first = max(BATCH_VALUES // 4 // len(names), 1), self.edges[group]
         with self._open() as file:
             for batch in file.iter_batches(size, [group], stored, use_threads=False):
@@ -112,12 +103,9 @@ class ParquetFile(Field):
 
     def _column(self, batch: pa.RecordBatch, name: str, first: int) -> Any:
         """One column of a batch that starts at the file's row `first`."""
-        if name not in self.implied:
-            return decoded(batch.column(name), batch.schema.field(name))
-        value = self.implied[name]
-        if isinstance(value, range):
-            return pa.array(value[first : first + len(batch)], pa.int64())
-        return pa.repeat(pa.scalar(value, pa.string()), len(batch))
+        if name in self.ranges:
+            return pa.array(self.ranges[name][first : first + len(batch)], pa.int64())
+        return decoded(batch.column(name), batch.schema.field(name))
 
     def _numbers(
         self, group: int, names: Sequence[str], parsers: Sequence[Parser]
@@ -141,24 +129,11 @@ class ParquetFile(Field):
 
 
 class ParquetTable(Table):
-    """Files with the columns of the first. `folders` has each file's `name=value` folders."""
+    """Files with the columns of the first."""
 
-    def __init__(
-        self,
-        locations: Sequence[Location],
-        folders: Sequence[Sequence[str]],
-        label: str,
-        options: Options,
-    ) -> None:
+    def __init__(self, locations: Sequence[Location], label: str, options: Options) -> None:
         self.label, self.options = label, options
-        files = [
-            place.attempt(partial(ParquetFile, place, names))
-            for place, names in zip(locations, folders, strict=True)
-        ]
-        empty = [file.location for file in files if file.fingerprint[0] == 0]
-        if len(empty) == len(files):
-            raise ValueError(f"{label} cannot be read as Parquet: it has no bytes")
-        warn_skipped(empty, f"in {label}, for having no bytes")
+        files = [place.attempt(partial(ParquetFile, place)) for place in locations]
         self.rows_per_file = [file.n_rows for file in files]
         # A part with no rows often has no columns either, or columns of no type.
         self.files = [file for file in files if file.n_rows]
@@ -180,10 +155,6 @@ class ParquetTable(Table):
         stored = self.files[0].names[self.names.index(name)]
         return (values for file in self.files for values in file.column(stored))
 
-    def is_untyped(self, name: str) -> bool:
-        stored = self.files[0].names[self.names.index(name)]
-        return not isinstance(self.files[0].implied.get(stored, range(0)), range)
-
 
 def _blank_columns(metadata: pq.FileMetaData) -> set[str]:
     """The columns that hold only nulls. Their stored type says nothing of their kind."""
@@ -192,14 +163,3 @@ def _blank_columns(metadata: pq.FileMetaData) -> set[str]:
         nulls = {i: getattr(group.column(i).statistics, "null_count", 0) for i in blank}
         blank = [i for i in blank if nulls[i] == group.num_rows]
     return {metadata.schema.column(i).path for i in blank}
-
-
-def _partition_values(folders: Sequence[str]) -> dict[str, str | None]:
-    """The value that each `name=value` folder gives its column, as text. None is a null."""
-    if not folders:
-        return {}
-    import pyarrow.dataset as ds
-
-    names = dict.fromkeys(unquote(folder.partition("=")[0]) for folder in folders)
-    hive = ds.HivePartitioning(pa.schema((name, pa.string()) for name in names))
-    return names | ds.get_partition_keys(hive.parse("/".join([*folders, ""])))

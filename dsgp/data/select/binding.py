@@ -52,11 +52,11 @@ def as_source(
     if not target and y_variance is None and exposure is None and _is_ready(X, schema):
         return MemorySource(Rows(X), schema or Schema.unnamed(X.shape[1]))
     labels = bool(schema.labels) if schema else labels
-    if is_words(y) and (len(y) == 1 or not labels):
-        y = Names(y)
     data = Data.of(X).given(
         y=y, y_variance=y_variance, sample_weight=sample_weight, exposure=exposure
     )
+    if is_words(data.y) and (len(data.y) == 1 or not labels):
+        data = data.given(y=Names(data.y))
     beside = any(_is_array(data.value(role)) for role in ROLES)
     options = replace(data.options, row_for_row=row_for_row or not target or beside)
     options = matching.remembering(options, schema) if schema else options

@@ -129,8 +129,7 @@ def open_data(
     changed = {name: v for name, v in vars(options).items() if v != getattr(Options(), name)}
     data = data.given(
         x=None if x is None else _texts(x),
-        # Labels repeat, and names do not.
-        y=Names(y) if is_words(y) and len(set(y)) == len(y) else y,
+        y=y,
         y_variance=y_variance,
         sample_weight=sample_weight,
         exposure=exposure,
@@ -140,6 +139,9 @@ def open_data(
     )
     opened = open_any(data.source, "X", data.options)
     if isinstance(opened, Dataset):
+        # A list of words is the rows' labels, unless it names columns.
+        if is_words(y) and (len(y) == 1 or (len(set(y)) == len(y) and set(y) & set(opened.names))):
+            data = data.given(y=Names(y))
         opened.match_case(data.names)
     check_names(opened, list(dict.fromkeys(data.names)))
     return replace(data, label=opened.label)

@@ -42,7 +42,7 @@ def named_inputs(
     A `positional` data set is one whose columns may have no names to match with a model's.
     """
     if data.x is not None:
-        return list(data.x)
+        return [name for name in data.x if name not in data.exclude]
     if schema and schema.arrays and set(names).issuperset(schema.arrays):
         return list(schema.arrays)
     trained = _model_inputs(schema)
