@@ -5,7 +5,6 @@ import numpy as np
 import zarr
 
 from dsgp.data import Rows, as_source
-from dsgp.preparation import Encoding
 
 
 def problem(n=2000, d=3, seed=0):
@@ -34,7 +33,15 @@ def rows_of(source, seed=0, get=None):
     for batch in batches:
         assert batch.x.dtype == np.float64
         assert batch.x.flags.c_contiguous
-    return Encoding.of(source.schema)(Rows.join(batches))
+    rows = Rows.join(batches)
+    return rows.replace(x=np.column_stack(list(map(one_hot, rows.x.T, source.schema.columns))))
+
+
+def one_hot(values, column):
+    """Text as an indicator for each level, all NaN where it is missing. Numbers as they are."""
+    if column.kind != "text":
+        return values
+    return (values[:, None] == np.arange(len(column.levels))) + 0 * values[:, None]
 
 
 def read(*data, target=True, schema=None):
