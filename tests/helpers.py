@@ -53,7 +53,7 @@ def moved(gp, name, change):
     """An unfitted copy of a model at its fitted parameters, with one of them changed."""
     copy = type(gp)(**gp.get_params(deep=False))
     values = {"kernel": gp.kernel_.with_values({}), "max_iter": 0}
-    for key in ("inducing", "noise_variance"):
+    for key in ("inducing", "noise_variance", "dispersion"):
         if key in copy.get_params():
             values[key] = getattr(gp, f"{key}_")
     copy.set_params(**values)

@@ -19,6 +19,8 @@ _KERNELS = {
     "rational-quadratic": "RationalQuadratic",
     "linear": "Linear",
 }
+#: The options that suit just one likelihood. Left out, each is the estimator's own default.
+_ONLY_FOR = {"target_transform": "gaussian", "dispersion": "poisson"}
 _METHODS = ["tight", "vfe", "fitc", "pep", "dtc", "sor", "svgp"]
 
 
@@ -37,7 +39,13 @@ _METHODS = ["tight", "vfe", "fitc", "pep", "dtc", "sor", "svgp"]
     "--likelihood",
     type=click.Choice(["gaussian", "bernoulli", "poisson"]),
     default="gaussian",
-    help="For a number, two classes, or counts.",
+    help="For a number, classes (two or more), or counts.",
+)
+@click.option(
+    "--dispersion",
+    metavar="auto|none|D",
+    callback=options.name_or_number,
+    help="For counts: their variance is mean + D mean^2. none is the Poisson.  [default: auto]",
 )
 @click.option(
     "--kernel",
@@ -86,9 +94,9 @@ def fit(
         raise click.UsageError(f"--likelihood {likelihood} has only one method, svgp")
     if checkpoint and Path(checkpoint).resolve() == Path(output).resolve():
         raise click.UsageError("the checkpoint and the model need different names")
-    for name in ("target_transform",):  # left out, each is the estimator's own default
+    for name, suited in _ONLY_FOR.items():
         if (value := settings.pop(name)) is not None:
-            if likelihood != "gaussian":
+            if likelihood != suited:
                 raise click.UsageError(
                     f"--{name.replace('_', '-')} is not for {likelihood} targets"
                 )

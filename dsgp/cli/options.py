@@ -36,7 +36,7 @@ def _items(_context: object, _option: object, text: str | None) -> list[str] | N
     return [item.strip() for item in text.split(",")] if text else None
 
 
-def _name_or_number(_context: object, _option: object, text: str | None) -> str | float | None:
+def name_or_number(_context: object, _option: object, text: str | None) -> str | float | None:
     with suppress(ValueError):
         return text and float(text)
     return text
@@ -100,7 +100,7 @@ _ROLES = {
     "y_variance": click.option(
         "--y-variance",
         metavar="NAME",
-        callback=_name_or_number,
+        callback=name_or_number,
         help="Each row's known noise variance, or one number.",
     ),
     "sample_weight": click.option(
@@ -109,7 +109,7 @@ _ROLES = {
     "exposure": click.option(
         "--exposure",
         metavar="NAME",
-        callback=_name_or_number,
+        callback=name_or_number,
         help="For counts: the column to which they are proportional, or one number.",
     ),
     "real_values": click.option(

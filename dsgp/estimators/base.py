@@ -39,6 +39,7 @@ class Estimator(BaseEstimator):
         y: Any = None,
         *,
         y_variance: Any = None,
+        exposure: Any = None,
         client: Any = None,
         checkpoint: str | os.PathLike[str] | None = None,
         callback: Callable[[Record], Any] | None = None,
@@ -53,6 +54,8 @@ class Estimator(BaseEstimator):
             The targets or their column's name, unless `X` names them.
         y_variance
             Each row's known noise variance, its column's name, or one number for all rows.
+        exposure
+            For counts: what the expected count is proportional to, in the same three forms.
         client
             The Dask client to run on; by default the current one, or else threads.
         checkpoint
@@ -73,7 +76,9 @@ class Estimator(BaseEstimator):
                 previous and previous.schema,
                 settings.likelihood_class.target == "class",
             )
-            source = as_source(X, y, y_variance, target=True, schema=schema, labels=labels)
+            source = as_source(
+                X, y, y_variance, target=True, exposure=exposure, schema=schema, labels=labels
+            )
             self._adopt(fit(source, settings, controls, client, previous))
         self._report_dropped(self.n_dropped_, self.n_rows_)
         learned = self.history_ and "noise" not in settings.held
@@ -92,14 +97,16 @@ class Estimator(BaseEstimator):
         include_noise: bool = True,
         overwrite: bool = False,
         y_variance: Any = None,
+        exposure: Any = None,
         client: Any = None,
     ) -> None:
         """Write `mean` and `std` to a zarr group, or to a `.nc`, `.parquet` or `.csv` file.
 
         `quantiles` and `exceedance` add columns such as `q0.95` and `p_above_30`.
+        Three or more classes get a column `probability_<label>` each, and no others.
         `keep` names columns of `X` to copy beside them. An interrupted zarr output is resumed.
         """
-        passes = self._inputs(X, client, y_variance, include_noise)
+        passes = self._inputs(X, client, y_variance, include_noise, exposure)
         prediction = writing.prediction(self._model, include_noise, quantiles, exceedance)
         with Progress("predict", self.verbose) as progress:
             writing.write(
@@ -119,6 +126,7 @@ class Estimator(BaseEstimator):
         *,
         gradient: bool = False,
         y_variance: Any = None,
+        exposure: Any = None,
         client: Any = None,
     ) -> Any:
         """The method's log objective over these rows, at the fitted parameters. Higher is better.
@@ -126,11 +134,17 @@ class Estimator(BaseEstimator):
         With `gradient=True`, also its gradients by `inducing`, `noise_variance` and each of the
         kernel's parameters, named as in `set_params`: `kernel__lengthscale`.
         """
-        passes = self._targets(X, y, y_variance, client, training=True)
+        passes = self._targets(X, y, y_variance, client, training=True, exposure=exposure)
         return predict.objective(self._model, passes, gradient)
 
     def evaluate(
-        self, X: Any, y: Any = None, *, y_variance: Any = None, client: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        y_variance: Any = None,
+        exposure: Any = None,
+        client: Any = None,
     ) -> dict[str, Any]:
         """Held-out scores in one pass, with the counts `n` and `n_dropped`.
 
@@ -138,7 +152,9 @@ class Estimator(BaseEstimator):
         d2 and nlpd. Both have coverage95, and worst_coverage95, its least over the quarters of the
         rows by predicted mean. For classes: accuracy, log_loss, nlpd and brier.
         """
-        return predict.evaluate(self._model, self._targets(X, y, y_variance, client))
+        return predict.evaluate(
+            self._model, self._targets(X, y, y_variance, client, exposure=exposure)
+        )
 
     def summary(self) -> Summary:
         """A readable report: the fit, the inputs that matter, and any advice."""
@@ -196,14 +212,19 @@ class Estimator(BaseEstimator):
         return self._fitted
 
     def _inputs(
-        self, X: Any, client: Any = None, y_variance: Any = None, noisy: bool = False
+        self,
+        X: Any,
+        client: Any = None,
+        y_variance: Any = None,
+        noisy: bool = False,
+        exposure: Any = None,
     ) -> Passes:
         model = self._model
-        source = model.source(X, None, y_variance, target=False, noisy=noisy)
+        source = model.source(X, None, y_variance, target=False, noisy=noisy, exposure=exposure)
         return model.passes(source, client, self.missing)
 
     def _targets(
-        self, X: Any, y: Any, y_variance: Any, client: Any, training: bool = False, **options: bool
+        self, X: Any, y: Any, y_variance: Any, client: Any, training: bool = False, **options: Any
     ) -> Passes:
         source = self._model.source(X, y, y_variance, target=True, **options)
         return self._model.passes(source, client, self.missing, training)

@@ -1,15 +1,16 @@
 """Sparse GPs for classes and for counts."""
 
+import math
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import ndtr
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from dsgp.estimators.base import Estimator
+from dsgp.estimators.quantiles import Quantiles
 from dsgp.kernels import Kernel
-from dsgp.likelihoods import Bernoulli
+from dsgp.likelihoods.bernoulli import Classes
 from dsgp.model import predict
 from dsgp.model.fitted import Model
 from dsgp.passes import Passes
@@ -57,7 +58,10 @@ class _NonGaussian(Estimator):
 
 
 class SparseGPClassifier(ClassifierMixin, _NonGaussian):
-    """Two classes, with the probability Phi(f(x)) for the second (Hensman et al. 2015).
+    """Up to 100 classes, with a probit link (Hensman et al. 2015).
+
+    Of two classes, the second has the probability Phi(f(x)). Of more, each has a latent function
+    that tells it from the rest, and these share the kernel and the inducing points.
 
     The arguments are those of `SparseGP` with `method="svgp"`, less the noise and the linear
     trend. Labels are numbers, booleans or text.
@@ -66,23 +70,31 @@ class SparseGPClassifier(ClassifierMixin, _NonGaussian):
     _likelihood = "bernoulli"
 
     def decision_function(self, X: Any, *, client: Any = None) -> Any:
-        """z, such that the second class has the probability Phi(z)."""
-        passes = self._inputs(X, client)
-        return passes.source.shaped(self._margins(passes), "decision")
+        """z, such that a class has the probability Phi(z) against the rest.
+
+        It is (rows,) for the second of two classes, and (rows, classes) for more.
+        """
+        passes, shape = self._inputs(X, client), self._model.likelihood.latent_shape
+        count = math.prod(shape)
+        found = predict.per_row(passes, self._model.outputs.margin, count, 2 * count)
+        return passes.source.shaped(found if shape else found[:, 0], "decision")
 
     def predict_proba(self, X: Any, *, client: Any = None) -> Any:
-        """(rows, 2) probabilities, in the order of `classes_`."""
+        """(rows, classes) probabilities, in the order of `classes_`."""
         passes = self._inputs(X, client)
-        return passes.source.shaped(ndtr(self._margins(passes)[:, None] * [-1, 1]), "probability")
+        return passes.source.shaped(self._probabilities(passes), "probability")
 
     def predict(self, X: Any, *, client: Any = None) -> Any:
-        """The likelier class. Under `missing="drop"`, NaN for a row with a missing input."""
-        passes, choices = self._inputs(X, client), self.classes_
-        margins = self._margins(passes)
-        found = np.where(margins > 0, choices[1:], choices[:1])
-        if self.missing == "drop" and (not passes.source.in_memory or np.isnan(margins).any()):
-            found = found.astype(float if choices.dtype.kind in "iuf" else object)
-            found = np.where(np.isnan(margins), np.nan, found)
+        """The likeliest class. Under `missing="drop"`, NaN for a row with a missing input."""
+        passes = self._inputs(X, client)
+        p, labels, lazy = self._probabilities(passes), self.classes_, not passes.source.in_memory
+        dropped = np.isnan(p[:, 0])
+        if self.missing == "drop" and (lazy or dropped.any()):
+            labels = np.append(
+                labels.astype(float if labels.dtype.kind in "iuf" else object), np.nan
+            )
+        codes = np.where(dropped, -1, p.argmax(axis=1))
+        found = codes.map_blocks(labels.take, meta=labels[:0]) if lazy else labels[codes]
         return passes.source.shaped(found, "class")
 
     def score(
@@ -91,43 +103,99 @@ class SparseGPClassifier(ClassifierMixin, _NonGaussian):
         """The accuracy of `evaluate`."""
         return self._score("accuracy", X, y, sample_weight, client=client)
 
-    def _margins(self, passes: Passes) -> Any:
-        return predict.per_row(passes, self._model.outputs.margin, 1, 2)[:, 0]
+    def _probabilities(self, passes: Passes) -> Any:
+        count = len(self.classes_)
+        return predict.per_row(passes, self._model.outputs.probabilities, count, count)
 
     def _adopt(self, model: Model) -> Self:
         super()._adopt(model)
-        assert isinstance(model.likelihood, Bernoulli)
+        assert isinstance(model.likelihood, Classes)
         self.classes_ = np.array(model.likelihood.labels)
         return self
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
 
+class SparseGPPoissonRegressor(RegressorMixin, Quantiles, _NonGaussian):
+    """Counts, with the mean exposure * exp(f(x)) and the variance mean + dispersion * mean^2.
 
-class SparseGPPoissonRegressor(RegressorMixin, _NonGaussian):
-    """Counts, with the rate exp(f(x)).
+    `dispersion` is learned if it is "auto", and is then in `dispersion_`. A number fixes it, and
+    None is the plain Poisson.
 
-    The arguments are those of `SparseGP` with `method="svgp"`, less the noise and the linear
+    The other arguments are those of `SparseGP` with `method="svgp"`, less the noise and the linear
     trend. Among whole numbers a fraction is refused; targets that are mostly fractions are
     taken as rates.
     """
 
     _likelihood = "poisson"
 
+    def __init__(
+        self,
+        n_inducing: int = 256,
+        *,
+        dispersion: float | str | None = "auto",
+        batch_size: int | str = "auto",
+        kernel: Kernel | str | None = None,
+        trend: str = "constant",
+        inducing: Any = "auto",
+        fixed: Any = (),
+        max_iter: int | None = None,
+        tol: float | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        jitter: float | str = "auto",
+        missing: str = "error",
+        random_state: Any = 0,
+        verbose: bool | str = "auto",
+    ) -> None:
+        super().__init__(
+            n_inducing=n_inducing,
+            batch_size=batch_size,
+            kernel=kernel,
+            trend=trend,
+            inducing=inducing,
+            fixed=fixed,
+            max_iter=max_iter,
+            tol=tol,
+            max_time=max_time,
+            warm_start=warm_start,
+            jitter=jitter,
+            missing=missing,
+            random_state=random_state,
+            verbose=verbose,
+        )
+        self.dispersion = dispersion
+
     def predict(
-        self, X: Any, return_std: bool = False, *, include_noise: bool = True, client: Any = None
+        self,
+        X: Any,
+        return_std: bool = False,
+        *,
+        include_noise: bool = True,
+        exposure: Any = None,
+        client: Any = None,
     ) -> Any:
-        """The expected count, and the std of a new count or, without the noise, of its rate."""
-        found = predict.mean_and_std(self._model, self._inputs(X, client), include_noise)
+        """The expected count, and the std of a new count or, without the noise, of its rate.
+
+        With no exposure, given here or found in `X`, they are those of an exposure of 1.
+        """
+        passes = self._inputs(X, client, exposure=exposure)
+        found = predict.mean_and_std(self._model, passes, include_noise)
         return found if return_std else found[0]
 
     def score(
-        self, X: Any, y: Any = None, sample_weight: None = None, *, client: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: None = None,
+        *,
+        exposure: Any = None,
+        client: Any = None,
     ) -> float:
         """The d2 of `evaluate`: the share of the deviance that is explained."""
-        return self._score("d2", X, y, sample_weight, client=client)
+        return self._score("d2", X, y, sample_weight, exposure=exposure, client=client)
+
+    def _adopt(self, model: Model) -> Self:
+        self.dispersion_ = 0.0  # unless the likelihood has its own
+        return super()._adopt(model)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -7,7 +7,7 @@ from dsgp.model import predict
 
 
 class Quantiles(Estimator):
-    """Both take `y_variance=` and `client=`, and return what `predict` does for each source."""
+    """Both take the keywords that `predict` has for its data, and return the same kind of array."""
 
     def predict_quantiles(self, X: Any, q: Any, *, include_noise: bool = True, **data: Any) -> Any:
         """(rows, len(q)) quantiles of a new observation or, without the noise, of the function.

@@ -3,14 +3,18 @@
 from dsgp.likelihoods.base import Expectation, Likelihood, Predictive, Targets
 from dsgp.likelihoods.bernoulli import Bernoulli
 from dsgp.likelihoods.gaussian import Gaussian, Normal
-from dsgp.likelihoods.poisson import Poisson
+from dsgp.likelihoods.one_vs_rest import OneVsRest
+from dsgp.likelihoods.poisson import NegativeBinomial, Poisson
 from dsgp.likelihoods.student import StudentT
 
 LIKELIHOODS: dict[str, type[Likelihood]] = {
-    kind.name: kind for kind in (Gaussian, Bernoulli, Poisson)
+    kind.name: kind for kind in (Gaussian, Bernoulli, OneVsRest, Poisson, NegativeBinomial)
 }
+#: By the name that the settings give: the class whose `from_data` chooses a fit's likelihood.
+FAMILIES = LIKELIHOODS | {"bernoulli": OneVsRest}
 
 __all__ = [
+    "FAMILIES",
     "LIKELIHOODS",
     "Bernoulli",
     "Expectation",

@@ -3,6 +3,7 @@
 Throughout, `mean` and `variance` are (n,) arrays: those of the latent function f at each row.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -33,6 +34,10 @@ class Targets(NamedTuple):
     labels: tuple[Any, ...]
     #: Whether the prior mean is to be set from the data, and not left at zero.
     centred: bool
+    #: How many of all rows have each value, or a part of that once it has more values than this.
+    count_values: Callable[[int], dict[float, int]]
+    #: For counts: "auto", a number or None.
+    dispersion: Any
 
 
 class Expectation(NamedTuple):
@@ -96,9 +101,11 @@ class Likelihood:
     learned: ClassVar[tuple[str, ...]] = ()
     #: A likelihood with noise makes this a field, and it is then started from the data.
     noise_variance: ClassVar[Any] = 0.0
+    #: () for one latent function. With (K,) of them, a mean or a variance is (K, n).
+    latent_shape: ClassVar[tuple[int, ...]] = ()
 
     @classmethod
-    def from_data(cls, targets: Targets) -> Self:
+    def from_data(cls, targets: Targets) -> "Likelihood":
         """The likelihood at the start of a fit."""
         return cls()
 
@@ -115,6 +122,10 @@ class Likelihood:
     def least_noise(self, sample: Rows) -> float:
         """About the least variance with which a row measures f, apart from `noise_variance`."""
         return 0.0
+
+    def factor(self, rows: Rows, latent: tuple[int, ...]) -> tuple["Likelihood", Rows]:
+        """The factor of the likelihood that involves one latent function, and its rows."""
+        return self, rows
 
     def expected(self, rows: Rows, mean: Any, variance: Any) -> Expectation:
         raise NotImplementedError

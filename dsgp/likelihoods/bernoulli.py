@@ -23,8 +23,6 @@ from dsgp.sums import Moments
 
 #: Eight nodes give E[log Phi] to 1e-10 where f's standard deviation is below 0.4.
 _FEW_NODES, _SMALL_STD = gauss_hermite(8), 0.4
-#: With more than this share of fractions among them, targets are taken to be measurements.
-_CONTINUOUS_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -45,6 +43,11 @@ class Probit(Predictive):
         return special.ndtr(self.margin)
 
     @property
+    def probabilities(self) -> np.ndarray:
+        """(n, 2): those of the labels 0 and 1."""
+        return special.ndtr(self.margin[:, None] * [-1, 1])
+
+    @property
     def variance(self) -> np.ndarray:
         z, slope = self.margin, 1 / np.sqrt(1 + 2 * self.latent_variance)
         label_noise = 0 if self.noisy else 2 * special.owens_t(z, slope)
@@ -60,35 +63,15 @@ class Probit(Predictive):
 
 
 @dataclass(frozen=True)
-class Bernoulli(Likelihood):
-    """The second class has the probability Phi(offset + f)."""
+class Classes(Likelihood):
+    """What the likelihoods for two classes and for more share. `encode` numbers them from 0."""
 
-    name: ClassVar[str] = "bernoulli"
     target: ClassVar[Literal["class"]] = "class"
 
-    offset: float
-    #: The two values that y takes.
-    classes: tuple[float, float]
+    #: The values that y takes, in order.
+    classes: tuple[float, ...]
     #: For a target that is text or boolean, the label of each code.
     words: tuple[Any, ...]
-
-    @classmethod
-    def from_data(cls, targets: Targets) -> Self:
-        """The classes are the two commonest labels, so that a stray third is the one refused."""
-        sample, moments = targets.sample.y, targets.moments
-        values, counts = np.unique(sample, return_counts=True)
-        if len(values) > 2 and np.mean(sample % 1 != 0) > _CONTINUOUS_SHARE:
-            raise ValueError(
-                "Unknown label type: continuous. A classifier needs two classes; "
-                "for a number, use SparseGP"
-            )
-        if moments.low[-1] == moments.high[-1]:
-            raise ValueError("y holds one class, and a classifier needs two")
-        common = values[np.argsort(-counts, kind="stable")[:2]]
-        low, high = sorted(common) if len(common) == 2 else (moments.low[-1], moments.high[-1])
-        share = np.clip((moments.mean[-1] - low) / (high - low), 1e-12, 1 - 1e-12)
-        offset = float(special.ndtri(share)) if targets.centred else 0.0
-        return cls(offset, (float(low), float(high)), targets.labels)
 
     @property
     def labels(self) -> list[Any]:
@@ -102,16 +85,34 @@ class Bernoulli(Likelihood):
         if unknown.any():
             first = int(np.argmax(unknown))
             raise ValueError(
-                f"y, row {rows.number[first]}: {self._label(rows.y[first])!r} is neither class, "
-                f"{' or '.join(map(repr, self.labels))}. Only binary classification is supported."
+                f"y, row {rows.number[first]}: {self._label(rows.y[first])!r} is not one of the "
+                f"classes, {', '.join(map(repr, self.labels))}"
             )
-        return (rows.y == self.classes[1]).astype(float)
-
-    def initial_latent(self, rows: Rows) -> np.ndarray:
-        return 2.0 * (rows.y - special.ndtr(self.offset))
+        return np.searchsorted(self.classes, rows.y).astype(float)
 
     def least_noise(self, sample: Rows) -> float:
         return 1.0
+
+    def metrics(self, means: Scores, targets: Moments, baseline: tuple[float, float]) -> Scores:
+        return means
+
+
+@dataclass(frozen=True)
+class Bernoulli(Classes):
+    """The second class has the probability Phi(offset + f)."""
+
+    name: ClassVar[str] = "bernoulli"
+
+    offset: float
+
+    @classmethod
+    def of(cls, classes: tuple[float, ...], targets: Targets) -> Self:
+        low, high = classes
+        share = np.clip((targets.moments.mean[-1] - low) / (high - low), 1e-12, 1 - 1e-12)
+        return cls(classes, targets.labels, float(special.ndtri(share)) if targets.centred else 0.0)
+
+    def initial_latent(self, rows: Rows) -> np.ndarray:
+        return 2.0 * (rows.y - special.ndtr(self.offset))
 
     def expected(self, rows: Rows, mean: Any, variance: Any) -> Expectation:
         sign, std = 2 * rows.y - 1, np.sqrt(variance + 1e-10)
@@ -127,16 +128,13 @@ class Bernoulli(Likelihood):
         return Probit(mean + self.offset, variance, noisy)
 
     def scores(self, y: np.ndarray, predictive: Any) -> Scores:
-        loss = -predictive.log_density(y).sum()
+        loss = -predictive.log_density(y)
         return {
-            "accuracy": np.count_nonzero((predictive.margin > 0) == y),
+            "accuracy": (predictive.margin > 0) == y,
             "log_loss": loss,
             "nlpd": loss,
-            "brier": np.sum((y - predictive.mean) ** 2),
+            "brier": (y - predictive.mean) ** 2,
         }
-
-    def metrics(self, means: Scores, targets: Moments, baseline: tuple[float, float]) -> Scores:
-        return means
 
     def mean_name(self, target: str) -> str:
         return f"P({target} = {self.labels[1]})"

@@ -1,11 +1,12 @@
 """Counts, with a logarithmic link."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from scipy import special
 
+from dsgp.kernels.base import Step
 from dsgp.likelihoods.base import (
     NODES,
     WEIGHTS,
@@ -17,55 +18,21 @@ from dsgp.likelihoods.base import (
     error_ratio,
     refuse_targets,
 )
+from dsgp.likelihoods.count_mixtures import NegativeBinomialLogNormal, PoissonLogNormal, log_choose
 from dsgp.rows import Rows
 from dsgp.sums import Moments
 
-#: Equally likely values of a standard normal, as a column.
-_STRATA = special.ndtri((np.arange(64)[:, None] + 0.5) / 64)
-
-
-@dataclass(frozen=True)
-class PoissonLogNormal(Predictive):
-    """A Poisson count of rate exp(g), or that rate, for a normal g."""
-
-    latent_mean: np.ndarray
-    latent_variance: np.ndarray
-    noisy: bool
-
-    @property
-    def mean(self) -> np.ndarray:
-        return np.exp(self.latent_mean + self.latent_variance / 2)
-
-    @property
-    def variance(self) -> np.ndarray:
-        return self.mean * (self.noisy + self.mean * np.expm1(self.latent_variance))
-
-    def log_density(self, y: np.ndarray) -> np.ndarray:
-        """By quadrature around the integrand's peak, which is narrow for a large count."""
-        mean, variance = self.latent_mean, self.latent_variance + 1e-12
-        scaled_rate = special.wrightomega(np.log(variance) + mean + y * variance)
-        peak, std = mean + y * variance - scaled_rate, np.sqrt(variance / (1 + scaled_rate))
-        g = peak + std * NODES
-        terms = y * g - np.exp(g) - (g - mean) ** 2 / (2 * variance) + NODES**2 / 2
-        total = special.logsumexp(terms, axis=0, b=WEIGHTS[:, None])
-        return total - np.log1p(scaled_rate) / 2 - special.gammaln(y + 1)
-
-    def cdf(self, y: Any) -> np.ndarray:
-        rates = np.exp(self.latent_mean + np.sqrt(self.latent_variance) * _STRATA)
-        return np.where(y >= 0, special.pdtr(y, rates).mean(axis=0), 0)
-
-    def quantile(self, q: Any) -> np.ndarray:
-        """Of the rate."""
-        return np.exp(self.latent_mean + special.ndtri(q) * np.sqrt(self.latent_variance))
-
-    def rank(self, y: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-        below = self.cdf(y - 1)
-        return below + (self.cdf(y) - below) * uniform
+#: The logarithm of an exposure of zero: finite, but its exponential is zero.
+_LOG_ZERO = -1000.0
+#: The logarithm of a number that is tiny, and yet far from underflow.
+_LOG_TINY = -100.0
+#: A learned dispersion starts at this share of the counts' excess spread, and at least at this.
+_START_SHARE, _LEAST_START = 0.25, 1e-3
 
 
 @dataclass(frozen=True)
 class Poisson(Likelihood):
-    """Counts have the rate exp(offset + f)."""
+    """Counts have the rate exposure * exp(offset + f)."""
 
     name: ClassVar[str] = "poisson"
     target: ClassVar[Literal["count"]] = "count"
@@ -73,39 +40,65 @@ class Poisson(Likelihood):
     offset: float
     #: Whether the targets are whole numbers, among which a fraction is a fault, or else rates.
     whole: bool
+    #: A count of mean r has the variance r + dispersion r^2.
+    dispersion: ClassVar[Any] = 0.0
 
     @classmethod
-    def from_data(cls, targets: Targets) -> Self:
-        rate = max(targets.moments.mean[-1], 0.5 / targets.moments.n)
+    def from_data(cls, targets: Targets) -> "Poisson":
+        """The negative binomial, unless the fit asks for no dispersion."""
+        y, exposure = targets.sample.y, targets.sample.exposure
+        exposure = np.ones(len(y)) if exposure is None else exposure
+        if not exposure.any():
+            raise ValueError("every exposure is 0, so the counts say nothing of their rate")
+        rate = max(targets.moments.mean[-1], 0.5 / targets.moments.n) / exposure.mean()
         offset = float(np.log(rate)) if targets.centred else 0.0
-        return cls(offset, bool(np.mean(targets.sample.y % 1 == 0) > 0.5))
+        whole = bool(np.mean(y % 1 == 0) > 0.5)
+        if not targets.dispersion:
+            return Poisson(offset, whole)
+        if targets.dispersion != "auto":
+            return NegativeBinomial(offset, whole, float(targets.dispersion), held=True)
+        mean = rate * exposure
+        excess = max(np.sum((y - mean) ** 2 - mean) / np.sum(mean**2), 0)
+        start = max(_START_SHARE * float(np.log1p(excess)), _LEAST_START)
+        return NegativeBinomial(offset, whole, start, held=False)
 
     def encode(self, rows: Rows) -> np.ndarray:
         refuse_targets(rows.y < 0, rows, "is negative, so it is not a count")
         fractions = self.whole & (rows.y % 1 != 0)
         refuse_targets(fractions, rows, "is not a whole number, as the counts are")
+        if rows.exposure is not None:
+            impossible = (rows.exposure == 0) & (rows.y > 0)
+            refuse_targets(impossible, rows, "cannot be counted in an exposure of 0")
         return rows.y
 
+    def log_prior_rate(self, rows: Rows) -> Any:
+        """The log rate at f = 0, as (n,) or one number."""
+        if rows.exposure is None:
+            return self.offset
+        return self.offset + np.maximum(special.xlogy(1, rows.exposure), _LOG_ZERO)
+
     def initial_latent(self, rows: Rows) -> np.ndarray:
-        return np.log(rows.y + min(np.exp(self.offset), 0.5)) - self.offset
+        prior = np.maximum(self.log_prior_rate(rows), _LOG_TINY)
+        return np.log(rows.y + np.minimum(np.exp(prior), 0.5)) - prior
 
     def least_noise(self, sample: Rows) -> float:
         """A count of y measures its log rate with a variance of about 1 / y."""
         return 1 / max(float(sample.y.mean()), 1)
 
     def expected(self, rows: Rows, mean: Any, variance: Any) -> Expectation:
-        y, rate = rows.y, np.exp(mean + self.offset + variance / 2)
-        value = y * (mean + self.offset) - rate - special.gammaln(y + 1)
+        y, g = rows.y, mean + self.log_prior_rate(rows)
+        rate = np.exp(g + variance / 2)
+        value = y * g - rate - special.gammaln(y + 1)
         return Expectation(value, y - rate, rate, {})
 
     def predictive(self, rows: Rows, mean: Any, variance: Any, noisy: bool) -> Predictive:
-        return PoissonLogNormal(mean + self.offset, variance, noisy)
+        return PoissonLogNormal(mean + self.log_prior_rate(rows), variance, noisy)
 
     def scores(self, y: np.ndarray, predictive: Predictive) -> Scores:
         rate, y_log_y = predictive.mean, special.xlogy(y, y)
         return super().scores(y, predictive) | {
-            "deviance": 2 * np.sum(y_log_y - special.xlogy(y, rate) - y + rate),
-            "y_log_y": y_log_y.sum(),
+            "deviance": 2 * (y_log_y - special.xlogy(y, rate) - y + rate),
+            "y_log_y": y_log_y,
         }
 
     def metrics(self, means: Scores, targets: Moments, baseline: tuple[float, float]) -> Scores:
@@ -115,3 +108,37 @@ class Poisson(Likelihood):
             "deviance": means["deviance"],
             "d2": 1 - error_ratio(means["deviance"], null, centre),
         }
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Poisson):
+    """A Poisson count whose rate is scaled by gamma noise of mean 1 and variance `dispersion`."""
+
+    name: ClassVar[str] = "negative-binomial"
+    learned: ClassVar[tuple[str, ...]] = ("dispersion",)
+
+    dispersion: float = 1.0  # type: ignore[misc]
+    #: Whether the user fixed the dispersion.
+    held: bool = False
+
+    def steps(self) -> dict[str, Step]:
+        return {} if self.held else super().steps()
+
+    def expected(self, rows: Rows, mean: Any, variance: Any) -> Expectation:
+        y, shape, std = rows.y, 1 / np.float64(self.dispersion), np.sqrt(variance + 1e-10)
+        centre = mean + self.log_prior_rate(rows) - np.log(shape)
+        log_odds, trials = centre + std * NODES, y + shape
+        p, softplus = special.expit(log_odds), WEIGHTS @ np.logaddexp(0, log_odds)
+        value = y * centre - trials * softplus + log_choose(y, shape)
+        by_mean = y - trials * (WEIGHTS @ p)
+        # The derivatives are those of the quadrature itself, so they agree with its value.
+        w = np.maximum(trials * ((WEIGHTS * NODES[:, 0]) @ p) / std, 0)
+        by_shape = special.digamma(trials) - special.digamma(shape) - softplus - by_mean / shape
+        return Expectation(value, by_mean, w, {"dispersion": -(shape**2) * rows.total(by_shape)})
+
+    def predictive(self, rows: Rows, mean: Any, variance: Any, noisy: bool) -> Predictive:
+        g = mean + self.log_prior_rate(rows)
+        return NegativeBinomialLogNormal(g, variance, noisy, self.dispersion)
+
+    def describe(self) -> tuple[str, str]:
+        return "likelihood", f"negative binomial, variance = mean + {self.dispersion:.3g} mean^2"

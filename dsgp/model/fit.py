@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from dsgp.likelihoods.gaussian import check_noise
 from dsgp.model.diagnosis import diagnose
 from dsgp.model.extrapolation import InputRanges
 from dsgp.model.fitted import Model, Report
-from dsgp.model.given import given_inducing, warm_started
+from dsgp.model.given import given_inducing, warm_started, with_last_dispersion
 from dsgp.preparation import Encoding, PowerTransform, Preparation, Trend
 from dsgp.training import choices
 from dsgp.training.checkpoint import Checkpoint
@@ -31,6 +32,8 @@ def fit(
 ) -> Model:
     """Fit a model, starting from `previous` if there is one."""
     schema, checkpoint = source.schema, controls.checkpoint
+    if checkpoint and checkpoint.predates("dispersion") and settings.dispersion == "auto":
+        settings = replace(settings, dispersion=None)
     n_rows, seed = _resume_identity(source, settings, checkpoint)
     _check_before_reading(settings, source, n_rows)
 
@@ -65,7 +68,9 @@ def fit(
     start = warm_started(settings, previous) if previous and warm else settings
 
     with blas.one_thread:
-        preparation = _preparation(settings, found, schema, out_of_fold)
+        preparation = _preparation(settings, found, reader, out_of_fold)
+        if previous and warm:
+            preparation = with_last_dispersion(preparation, previous)
         data = TrainingData(reader, found, preparation, seed, settings.trend)
         data = data.transformed(_given_transform(settings, data))
         result = choices.train(start, data, controls, warm)
@@ -125,6 +130,7 @@ def _resume_identity(
 def _check_before_reading(settings: Settings, source: Source, n_rows: int) -> None:
     """Refuse whatever can be refused before a pass over the data."""
     source.require_one_plain_target()
+    settings.check_exposure(source.has_exposure)
     settings.approximation.check_size(n_rows, settings.inducing_count(n_rows))
     if settings.noise_variance == 0 and not source.has_variance:
         raise ValueError("noise_variance may be 0 only when y_variance is given")
@@ -142,10 +148,18 @@ def _check_kernel(settings: Settings, encoding: Encoding, schema: Schema) -> Non
 
 
 def _preparation(
-    settings: Settings, found: DataScan, schema: Schema, encoding: Encoding
+    settings: Settings, found: DataScan, reader: Reader, encoding: Encoding
 ) -> Preparation:
+    schema, count = reader.source.schema, partial(reader.count_targets, found)
     labels = (False, True) if schema.boolean else schema.labels
-    targets = Targets(found.sample, found.moments, labels, settings.trend == "constant")
+    targets = Targets(
+        found.sample,
+        found.moments,
+        labels,
+        settings.trend == "constant",
+        count,
+        settings.dispersion,
+    )
     likelihood = settings.likelihood_class.from_data(targets)
     kind = settings.trend if likelihood.target == "number" else "zero"
     trend = Trend.fit(kind, found.moments, shift=settings.start_kernel.shift_invariant)

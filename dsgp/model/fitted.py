@@ -1,5 +1,6 @@
 """A fitted model: plain, immutable data, which never refers to the source that it came from."""
 
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -102,7 +103,7 @@ class Model:
         return self.posterior.parameters.inducing + self.trend.origin
 
     def source(
-        self, X: Any, y: Any = None, y_variance: Any = None, *, target: bool, **options: bool
+        self, X: Any, y: Any = None, y_variance: Any = None, *, target: bool, **options: Any
     ) -> Source:
         """A user's data, with its columns matched to the model's."""
         source = as_source(X, y, y_variance, target=target, schema=self.schema, **options)
@@ -112,6 +113,16 @@ class Model:
                 "the model was fitted with y_variance, so these rows need one too; "
                 "pass y_variance=0 (--y-variance 0) if they have no known noise"
             )
+        self.settings.check_exposure(source.has_exposure)
+        if (exposure := self.schema.exposure) and not source.has_exposure:
+            remedy = "pass exposure=1 (--exposure 1) for counts in one unit of it"
+            if target:
+                raise ValueError(
+                    f"the model was fitted with an exposure, so these rows need one too; {remedy}"
+                )
+            if exposure.name:
+                message = f"the data lacks the exposure {exposure.name!r}, which is taken to be 1"
+                warnings.warn(message, stacklevel=4)
         return source
 
     def passes(self, source: Source, client: Any, missing: str, training: bool = False) -> Passes:

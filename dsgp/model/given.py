@@ -7,7 +7,7 @@ import numpy as np
 
 from dsgp.data import Rows, Schema, as_source
 from dsgp.model.fitted import Model
-from dsgp.preparation import Encoding
+from dsgp.preparation import Encoding, Preparation
 from dsgp.training.settings import Settings
 
 
@@ -29,6 +29,14 @@ def warm_started(settings: Settings, previous: Model) -> Settings:
     if kept("inducing", "n_inducing") and settings.approximation.has_inducing and not capped:
         start["inducing"] = previous.inducing
     return replace(settings, **start)
+
+
+def with_last_dispersion(preparation: Preparation, previous: Model) -> Preparation:
+    """A dispersion that is to be learned starts where the last fit left it."""
+    likelihood = preparation.likelihood
+    if "dispersion" in likelihood.steps():
+        likelihood = likelihood.with_values(previous.likelihood.values())
+    return replace(preparation, likelihood=likelihood)
 
 
 def given_inducing(given: Any, schema: Schema, encoding: Encoding) -> np.ndarray | str:

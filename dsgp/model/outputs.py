@@ -74,9 +74,14 @@ class Outputs:
         return _mean_and_std(self.predictive(rows, noisy, left_out=True))
 
     def margin(self, rows: Rows) -> np.ndarray:
-        """For two classes: the z for which the second has the probability Phi(z)."""
+        """The z for which each class, or the second of two, has Phi(z) against the rest."""
         predictive: Any = self.predictive(rows, True)
-        return predictive.margin[:, None]
+        return predictive.margin.reshape(len(rows), -1)
+
+    def probabilities(self, rows: Rows) -> np.ndarray:
+        """(n, K): those of the classes."""
+        predictive: Any = self.predictive(rows, True)
+        return predictive.probabilities
 
     def residual_variance(self, rows: Rows) -> np.ndarray:
         posterior: Any = self.posterior

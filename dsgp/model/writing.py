@@ -1,9 +1,11 @@
 """A fitted model's results for each row, written to a file or store."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from dsgp.data import Schema, ZarrOutput, check_output, write_netcdf, write_tabl
 from dsgp.data.schema import DURATION
 from dsgp.data.storage.staging import target_of
 from dsgp.data.write.table import PARQUET_ENDINGS
+from dsgp.likelihoods.one_vs_rest import OneVsRest
 from dsgp.model import file
 from dsgp.model.fitted import Model
 from dsgp.model.predict import check_levels, check_thresholds
@@ -39,9 +42,11 @@ class Prediction(NamedTuple):
 
 
 def prediction(model: Model, noisy: bool, quantiles: Any = (), exceedance: Any = ()) -> Prediction:
-    """`mean` and `std`, then columns such as `q0.95` and `p_above_30`."""
+    """`mean` and `std`, then columns such as `q0.95` and `p_above_30`; or one for each class."""
     if model.likelihood.target == "class" and (np.size(quantiles) or np.size(exceedance)):
-        raise ValueError("classes have no quantiles or exceedance: `mean` is the probability")
+        raise ValueError("classes have no quantiles or exceedance, but only probabilities")
+    if isinstance(model.likelihood, OneVsRest):
+        return _probabilities(model, model.likelihood.labels)
     levels = list(dict.fromkeys(check_levels(quantiles)))
     thresholds = list(dict.fromkeys(check_thresholds(exceedance)))
     target = model.schema.targets[0] if model.schema.targets else None
@@ -65,6 +70,20 @@ def prediction(model: Model, noisy: bool, quantiles: Any = (), exceedance: Any =
         columns[f"p_above_{value}"] = {"long_name": meaning, "units": "1"}
     job = partial(model.outputs.predict, noisy, levels=levels, thresholds=thresholds)
     return Prediction(job, columns, 2, [noisy, levels, thresholds])
+
+
+def _probabilities(model: Model, labels: Sequence[Any]) -> Prediction:
+    name = model.schema.target or "y"
+    columns = {
+        f"probability_{_escaped(label)}": {"long_name": f"probability that {name} is {label}"}
+        for label in labels
+    }
+    return Prediction(model.outputs.probabilities, columns, 2 * len(labels), None)
+
+
+def _escaped(label: Any) -> str:
+    """With slashes written as in a URL, since the name of an array cannot have them."""
+    return re.sub(r"[%/\\]", lambda found: quote(found[0], safe=""), str(label))
 
 
 def write(

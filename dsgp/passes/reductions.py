@@ -1,5 +1,6 @@
 """Small sums over blocks that identify, sample and count rows."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -50,6 +51,16 @@ def _mixed(bits: np.ndarray) -> np.ndarray:
 
 def distinct_values(blocks: Iterable[Rows]) -> Distinct:
     return Distinct(np.unique(np.concatenate([np.empty(0), *(block.x[:, 0] for block in blocks)])))
+
+
+def count_targets(most: int, blocks: Iterable[Rows]) -> Counter[float]:
+    """The rows that have each target. The count is abandoned at more than `most` values."""
+    found: Counter[float] = Counter()
+    for block in blocks:
+        if len(found) <= most:
+            values, counts = np.unique(block.y, return_counts=True)
+            found.update(dict(zip(values[: most + 1].tolist(), counts.tolist(), strict=False)))
+    return found
 
 
 def distinct_rows(n_inputs: int, most: int, blocks: Iterable[Rows]) -> Distinct:

@@ -61,6 +61,8 @@ def fit(
         "std" draws how uncertain the function is, without the noise.
     """
     model = gp._model
+    if model.likelihood.latent_shape:
+        raise ValueError("plot.fit draws at most two classes: for more, use plot.calibration")
     if show not in ("mean", "std"):
         raise ValueError(f'show must be "mean" or "std", not {show!r}')
     if X is None and y is not None:

@@ -26,15 +26,17 @@ def calibration(
     *,
     ax: "Axes | None" = None,
     y_variance: Any = None,
+    exposure: Any = None,
     client: Any = None,
 ) -> "Axes":
     """Draw what happened against what the model said, from one pass over held-out rows.
 
     For a regressor, that is the share of rows inside each central interval: a curve below the
     diagonal means intervals that are too narrow. For a classifier, it is the share of the second
-    class among rows that were given about the same probability.
+    class among rows that were given about the same probability of it. With more than two classes,
+    each row counts once for every class.
     """
-    model, passes = gp._model, gp._targets(X, y, y_variance, client)
+    model, passes = gp._model, gp._targets(X, y, y_variance, client, exposure=exposure)
     classes = model.likelihood.target == "class"
     ax = axes(ax, (4.8, 4.8))
     tally = _count_classes if classes else _count_covered
@@ -44,9 +46,14 @@ def calibration(
 
     if classes:
         rows, stated, seen = counts[:, counts[0] > 0]
-        p, words = stated / rows, f"{rows.sum():,.0f} rows, ± 2 sd of chance"
+        binary = not model.likelihood.latent_shape
+        words = f"{rows.sum():,.0f} {'rows' if binary else 'probabilities'}, ± 2 sd of chance"
+        p = stated / rows
         ax.errorbar(p, seen / rows, 2 * np.sqrt(p * (1 - p) / rows), fmt="o", lw=1, label=words)
-        ax.set(xlabel="predicted probability", ylabel="share in the second class")
+        ax.set(
+            xlabel="predicted probability",
+            ylabel=f"share in {'the second' if binary else 'that'} class",
+        )
     else:
         covered = np.append(0, counts.cumsum()) / counts.sum()
         words = f"{counts.sum():,} rows: {covered[95]:.1%} inside the 95% interval"
@@ -59,11 +66,13 @@ def calibration(
 
 
 def _count_classes(outputs: Outputs, blocks: Iterable[Rows]) -> np.ndarray:
-    """For each bin of probability: the rows, their summed probability, and the second class's."""
+    """For each bin of probability: their count, their sum, and how many came true."""
     counts = np.zeros((3, _CLASS_BINS))
     for block in blocks:
-        p = outputs.predict(True, block)[:, 0]
-        counts += [np.histogram(p, _CLASS_BINS, (0, 1), weights=w)[0] for w in (None, p, block.y)]
+        p = outputs.probabilities(block)
+        classes = [1] if p.shape[1] == 2 else range(p.shape[1])
+        p, true = p[:, classes], (block.y[:, None] == classes).astype(float)
+        counts += [np.histogram(p, _CLASS_BINS, (0, 1), weights=w)[0] for w in (None, p, true)]
     return counts
 
 

@@ -34,6 +34,10 @@ class Checkpoint:
     def stored(self, name: str) -> Any:
         return self._stored.get(name)
 
+    def predates(self, name: str) -> bool:
+        """Whether there is a stored fit, from a release that had no such setting."""
+        return self.state is not None and name not in self._stored
+
     def claim(self, what: str, identity: dict[str, Any]) -> None:
         """Add to what identifies this fit, and refuse a stored state that differs in it."""
         self._identity |= identity

@@ -9,7 +9,7 @@ import numpy as np
 from dsgp.data import MemorySource, Schema, Source
 from dsgp.kernels import Hint
 from dsgp.passes import Passes
-from dsgp.passes.reductions import distinct_rows
+from dsgp.passes.reductions import count_targets, distinct_rows
 from dsgp.preparation import Encoding, PowerTransform, Preparation
 from dsgp.rows import Prepare, Rows
 from dsgp.sums import Moments
@@ -44,6 +44,13 @@ class Reader:
         """About `size` usable rows at random, as the source gives them."""
         with np.errstate(invalid="ignore"):  # the moments of an input with an infinity
             return scan(self.whole(SCAN_SIZE, None), size, seed).in_order()
+
+    def count_targets(self, found: DataScan, most: int) -> dict[float, int]:
+        """The rows that have each target. It takes a pass, unless the sample settles it."""
+        counts = count_targets(most, [found.sample])
+        if found.complete or len(counts) > most:
+            return counts
+        return self.whole(SCAN_SIZE, None).reduce(partial(count_targets, most), cost=0)
 
     def scan(self, encoding: Prepare, sample_size: int, seed: int) -> DataScan:
         found = scan(self.whole(SCAN_SIZE, encoding), sample_size, seed)

@@ -8,7 +8,8 @@ import numpy as np
 
 from dsgp.approximations.basis import Basis
 from dsgp.approximations.collapsed.posterior import PosteriorSums
-from dsgp.approximations.variational.bound import bound, natural_step, q_from_sites
+from dsgp.approximations.variational.bound import bound, natural_step
+from dsgp.approximations.variational.posterior import q_from_sites
 from dsgp.approximations.variational.sites import site_pass
 from dsgp.kernels.base import Values
 from dsgp.training.parameter_vector import chain_rule, with_prior

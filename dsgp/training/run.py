@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from dsgp.approximations import Parameters, Posterior
-from dsgp.approximations.collapsed.posterior import SparsePosterior
+from dsgp.approximations.variational.posterior import q_from_record
 from dsgp.kernels.base import Values
 from dsgp.training.lbfgs import Lbfgs
 from dsgp.training.parameter_vector import ParameterVector, chain_rule, with_prior
@@ -150,5 +150,5 @@ class Run:
             ParameterVector.from_record(record["vector"]),
             cls.optimiser_class.from_record(record["optimiser"]),
             **{name: record[name] for name in plain},
-            previous_posterior=previous and SparsePosterior.from_record(previous),
+            previous_posterior=previous and q_from_record(previous),
         )

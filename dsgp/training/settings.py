@@ -12,7 +12,7 @@ import numpy as np
 from dsgp.approximations import METHODS, Approximation, approximation_for
 from dsgp.durations import seconds
 from dsgp.kernels import Kernel, SquaredExponential
-from dsgp.likelihoods import LIKELIHOODS, Likelihood
+from dsgp.likelihoods import FAMILIES, Likelihood
 from dsgp.preparation.transform import PowerTransform, transform_from_record
 from dsgp.preparation.trend import TRENDS
 from dsgp.training.inducing import STRATEGIES
@@ -59,7 +59,7 @@ class Settings:
 
     @property
     def likelihood_class(self) -> type[Likelihood]:
-        return LIKELIHOODS[self.likelihood]
+        return FAMILIES[self.likelihood]
 
     @property
     def approximation(self) -> Approximation:
@@ -101,6 +101,7 @@ class Settings:
         at_least("n_inducing", self.n_inducing, Integral, 1)
         at_least("batch_size", self.batch_size, Integral, 1, "auto")
         at_least("max_iter", self.max_iter, Integral, 0, None)
+        at_least("dispersion", self.dispersion, Real, 0, "auto", None)
         at_least("jitter", self.jitter, Real, 0, "auto")
         for name in ("noise_variance", "tol", "max_time"):
             at_least(name, getattr(self, name), Real, 0, None)
@@ -111,6 +112,12 @@ class Settings:
             )
         if self.noise_variance == 0 and "noise" not in self.held:
             raise ValueError('a noise_variance of 0 cannot be learned from: add "noise" to fixed')
+
+    def check_exposure(self, given: bool) -> None:
+        if given and self.likelihood_class.target != "count":
+            raise ValueError(
+                "exposure is for counts: use SparseGPPoissonRegressor (--likelihood poisson)"
+            )
 
     def to_record(self) -> dict[str, Any]:
         record = {f.name: getattr(self, f.name) for f in fields(self)}

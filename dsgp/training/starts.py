@@ -62,7 +62,7 @@ class Starts:
     def all_fixed(self) -> bool:
         kernel = self._resolved(self._plain_stretch)
         learns_kernel = "kernel" not in self.fixed and kernel.steps(self.hint)
-        learns_noise = "noise" not in self.fixed and self._likelihood(self._noise).learned
+        learns_noise = "noise" not in self.fixed and self._likelihood(self._noise).steps()
         return not (learns_kernel or learns_noise) and "inducing" in self.fixed
 
     def plain(self, size: int) -> Parameters:

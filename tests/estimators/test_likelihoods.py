@@ -12,7 +12,7 @@ from dsgp import kernels as K
 from dsgp.approximations import Effort
 from dsgp.approximations.variational.bound import maximise
 from dsgp.data import MemorySource, Rows, Schema
-from dsgp.likelihoods.poisson import PoissonLogNormal
+from dsgp.likelihoods.count_mixtures import PoissonLogNormal
 from dsgp.passes import Passes
 from tests import dense
 from tests.helpers import assert_gradients, at_start, points
@@ -146,15 +146,13 @@ def test_a_store_on_workers_gives_the_same_model(kind, y, client, store, tmp_pat
 @pytest.mark.parametrize(
     ("kind", "y", "bad", "message"),
     [
-        (*KINDS[0], 2, "2 is neither class"),
-        (*KINDS[0], 0.5, "0.5 is neither class"),
-        (KINDS[0][0], np.where(LABELS, "yes", "no"), "yse", "'yse' is neither class"),
+        (*KINDS[0], 0.5, "0.5 is not one of the classes, 0, 1"),
         (*KINDS[1], -1, "-1 is negative"),
         (*KINDS[1], 2.5, "2.5 is not a whole number"),
     ],
 )
 def test_a_target_that_cannot_be_used_is_named_by_row(kind, y, bad, message):
-    y = y.astype(object if isinstance(bad, str) else float)
+    y = y.astype(float)
     y[613] = bad
     with pytest.raises(ValueError, match=f"row 613: {message}"):
         kind(5).fit(X, y)

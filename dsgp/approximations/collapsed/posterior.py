@@ -24,13 +24,13 @@ class PosteriorSums(Sums):
     n: int = 0
 
     def to_record(self) -> Values:
-        upper = self.A[np.triu_indices(len(self.b))]
+        upper = self.A[..., *np.triu_indices(self.b.shape[-1])]
         return {"A": upper, "b": self.b, "c": self.c, "d": self.d, "n": self.n}
 
     @classmethod
     def from_record(cls, record: Values) -> Self:
-        a = np.zeros((len(record["b"]),) * 2)
-        a[np.triu_indices(len(a))] = record["A"]
+        a = np.zeros((*record["b"].shape, record["b"].shape[-1]))
+        a[..., *np.triu_indices(a.shape[-1])] = record["A"]
         return cls(a, record["b"], record["c"], record["d"], record["n"])
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from dsgp.approximations.base import Approximation, Effort, Evaluation, Posterior
 from dsgp.approximations.basis import Parameters
-from dsgp.approximations.collapsed.posterior import SparsePosterior
 from dsgp.approximations.variational.bound import maximise
+from dsgp.approximations.variational.posterior import q_from_record
 from dsgp.kernels.base import Values
 from dsgp.passes import Passes
 
@@ -37,7 +37,7 @@ class Variational(Approximation):
         )
 
     def load(self, record: Values) -> Posterior:
-        return SparsePosterior.from_record(record)
+        return q_from_record(record)
 
     def work(self, n_rows: int, n_inducing: int) -> float:
         return _PASSES * super().work(n_rows, n_inducing) + _QUADRATURE_WORK * n_rows

@@ -1,16 +1,17 @@
 """The bound F = sum E - KL(q || prior), and natural-gradient steps towards its best q."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from dsgp import blas
+from dsgp import blas, memory
 from dsgp.approximations.base import Effort, Posterior, require_rows
 from dsgp.approximations.basis import Basis, Parameters, k_mm_gradients
-from dsgp.approximations.collapsed.methods import METHODS
-from dsgp.approximations.collapsed.posterior import PosteriorSums, SparsePosterior
+from dsgp.approximations.collapsed.posterior import PosteriorSums
+from dsgp.approximations.variational.posterior import Q, q_from_sites
 from dsgp.approximations.variational.sites import bound_pass, site_pass
 from dsgp.kernels.base import Backward, Values
 from dsgp.passes import Passes
@@ -18,18 +19,16 @@ from dsgp.sums import added
 
 #: The step's length is scaled by these after a good gain, a poor gain, and (as a divisor) a loss.
 _LONGER, _SHORTER, _RETREAT = 1.5, 0.7, 3
+#: The M x M matrices that the driver holds for each latent function.
+_MATRICES = 12
 
 
 class Bound(NamedTuple):
     """The bound at one q, and where a full natural-gradient step would take that q."""
 
-    posterior: SparsePosterior  # whose objective is the bound
+    posterior: Q  # whose objective is the bound
     target: PosteriorSums
     gradients: Values
-
-
-def q_from_sites(basis: Basis, sites: PosteriorSums) -> SparsePosterior:
-    return SparsePosterior(basis, METHODS["vfe"], PosteriorSums(sites.A, sites.b))
 
 
 def natural_step(sites: PosteriorSums, target: PosteriorSums, share: float) -> PosteriorSums:
@@ -38,31 +37,37 @@ def natural_step(sites: PosteriorSums, target: PosteriorSums, share: float) -> P
     return PosteriorSums(rest * sites.A + share * target.A, rest * sites.b + share * target.b)
 
 
-def bound(
-    passes: Passes, q: SparsePosterior, k_mm_backward: Backward | None, scale: float = 1.0
-) -> Bound:
+def bound(passes: Passes, q: Q, k_mm_backward: Backward | None, scale: float = 1.0) -> Bound:
     """One pass, with gradients if there is a `k_mm_backward`. Each row counts `scale` times."""
-    m, b_inverse = q.m, blas.gram(q.cov_factor)
-    job = partial(bound_pass, q.basis, m, b_inverse, k_mm_backward is not None)
-    sums = passes.reduce(job, cost=5)
-    a = blas.symmetrise(sums.A)
-    divergence = (np.trace(b_inverse) + m @ m - len(m)) / 2 + q.half_log_det
+    latents, b_inverse = list(np.ndindex(q.m.shape[:-1])), np.empty_like(q.cov_factor)
+    for k in latents:
+        b_inverse[k] = blas.gram(q.cov_factor[k])
+    job = partial(bound_pass, q.basis, q.m, b_inverse, k_mm_backward is not None)
+    sums = passes.reduce(job, cost=5 * len(latents))
+
+    divergence, b, outer = np.sum(q.half_log_det), np.empty_like(q.m), 0.0
+    for k in latents:
+        m, a = q.m[k], blas.symmetrise(sums.A[k])
+        divergence += (np.trace(b_inverse[k]) + m @ m - len(m)) / 2
+        b[k] = sums.mean_gradient[k] + a @ m
+        if k_mm_backward:  # sum (dF/dv) v'
+            outer += np.outer(m, sums.mean_gradient[k]) + a - b_inverse[k] @ a
     q.objective = float(scale * sums.expected - divergence)
     q.sums = replace(q.sums, d=sums.d, n=sums.n)
 
     gradients = sums.gradients
-    if k_mm_backward:
-        # The adjoint of the Cholesky factorisation, applied to sum (dF/dv) v'.
-        outer = np.outer(m, sums.mean_gradient) + a - b_inverse @ a
+    if k_mm_backward:  # by the adjoint of the Cholesky factorisation
         two_df_dkmm = -blas.sandwich(q.basis.whiten, blas.symmetrise(np.tril(outer)))
         gradients = added(gradients, k_mm_gradients(k_mm_backward, two_df_dkmm))
         gradients = {name: scale * value for name, value in gradients.items()}
-    target = PosteriorSums(scale * sums.A, scale * (sums.mean_gradient + a @ m))
-    return Bound(q, target, gradients)
+    return Bound(q, PosteriorSums(scale * sums.A, scale * b), gradients)
 
 
 def maximise(passes: Passes, parameters: Parameters, effort: Effort, *, gradient: bool) -> Bound:
     """The bound at its best q: until a further step would gain less than the tolerance a row."""
+    size, count = len(parameters.inducing), math.prod(parameters.likelihood.latent_shape)
+    what = f"a fit of {count} latent functions with {size:,} inducing points"
+    memory.check_square(what, size, _MATRICES * count, "use at most {}")
     basis, k_mm_backward = Basis.of(parameters)
 
     def at(sites: PosteriorSums) -> Bound | None:
@@ -97,9 +102,12 @@ def maximise(passes: Passes, parameters: Parameters, effort: Effort, *, gradient
         return best
 
 
-def _predicted_gain(q: SparsePosterior, target: PosteriorSums) -> float:
+def _predicted_gain(q: Q, target: PosteriorSums) -> float:
     """Half the squared natural gradient: what a full step would gain, were the bound quadratic."""
-    change = blas.symmetrise(target.A - q.sums.A)
-    by_mean = q.cov_factor @ (target.b - q.sums.b - change @ q.m)
-    by_precision = blas.trmm(q.cov_factor, blas.trmm(q.cov_factor, change).T.copy())
-    return float(by_mean @ by_mean / 2 + np.vdot(by_precision, by_precision) / 4)
+    gain = 0.0
+    for k in np.ndindex(q.m.shape[:-1]):
+        change, factor = blas.symmetrise(target.A[k] - q.sums.A[k]), q.cov_factor[k]
+        by_mean = factor @ (target.b[k] - q.sums.b[k] - change @ q.m[k])
+        by_precision = blas.trmm(factor, blas.trmm(factor, change).T.copy())
+        gain += float(by_mean @ by_mean / 2 + np.vdot(by_precision, by_precision) / 4)
+    return gain

@@ -1,4 +1,8 @@
-"""Row sums for any likelihood: each row stands in A and b as a Gaussian site of precision w."""
+"""Row sums for any likelihood: each row stands in A and b as a Gaussian site of precision w.
+
+With K latent functions, each array of sums has a first axis of length K. With one, the index k
+of a latent function is the empty tuple.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,7 +13,7 @@ from dsgp import blas
 from dsgp.approximations.base import Posterior
 from dsgp.approximations.basis import Basis
 from dsgp.approximations.collapsed.posterior import PosteriorSums
-from dsgp.approximations.collapsed.two_pass import add_block_gradients, add_outer, derivative_by_k
+from dsgp.approximations.collapsed.two_pass import add_block_gradients, add_outer
 from dsgp.kernels.base import Values
 from dsgp.rows import Rows
 from dsgp.sums import Sums, added
@@ -34,17 +38,23 @@ def site_pass(basis: Basis, previous: Posterior | None, blocks: Iterable[Rows]) 
     Sites change little with the parameters, so this lands close to the best q.
     """
     size, likelihood, n = len(basis.whiten), basis.parameters.likelihood, 0
-    a, b = np.zeros((size, size)), np.zeros(size)
+    shape = likelihood.latent_shape
+    a, b = np.zeros((*shape, size, size)), np.zeros((*shape, size))
     with basis.workspace() as space:
         for rows in blocks:
-            if previous:
-                mean, variance = previous.moments(rows.x)
-            else:
-                mean, variance = likelihood.initial_latent(rows), np.array(_INITIAL_VARIANCE)
-            found = likelihood.expected(rows, mean, variance)
+            moments = previous.moments(rows.x) if previous else None
             v = basis.project(rows.x, space).v
-            b += v @ (found.by_mean + found.w * mean)
-            add_outer(a, v, found.w)
+            scratch = space.array(v.shape)
+            for k in np.ndindex(shape):
+                factor, seen = likelihood.factor(rows, k)
+                if moments:
+                    mean, variance = moments[0][k], moments[1][k]
+                else:
+                    mean, variance = factor.initial_latent(seen), np.array(_INITIAL_VARIANCE)
+                found = factor.expected(seen, mean, variance)
+                b[k] += v @ (found.by_mean + found.w * mean)
+                scratch[:] = v
+                add_outer(a[k], scratch, found.w)
             n += len(rows)
     return PosteriorSums(a, b, n=n)
 
@@ -53,21 +63,31 @@ def bound_pass(
     basis: Basis, m: np.ndarray, b_inverse: np.ndarray, gradient: bool, blocks: Iterable[Rows]
 ) -> BoundSums:
     """The sums at q = N(m, B^-1). The gradients are those at fixed q."""
-    size, likelihood = len(basis.whiten), basis.parameters.likelihood
-    a, mean_gradient = np.zeros((size, size)), np.zeros(size)
+    likelihood = basis.parameters.likelihood
+    a, mean_gradient = np.zeros_like(b_inverse), np.zeros_like(m)
     expected, total_d, n = 0.0, 0.0, 0
     gradients: Values = {}
     with basis.workspace() as space:
         for rows in blocks:
             projection = v, d, _, _ = basis.project(rows.x, space, gradient=gradient)
-            t = np.matmul(b_inverse, v, out=space.array(v.shape))
-            found = likelihood.expected(rows, m @ v, d + blas.column_dots(v, t))
-            mean_gradient += v @ found.by_mean
-            expected, total_d, n = expected + found.value.sum(), total_d + d.sum(), n + len(rows)
+            t, scratch, by_v = (space.array(v.shape) for _ in range(3))
+            by_v[:], by_d = 0, np.zeros(len(rows))
+            for k in np.ndindex(likelihood.latent_shape):
+                factor, seen = likelihood.factor(rows, k)
+                np.matmul(b_inverse[k], v, out=t)
+                found = factor.expected(seen, m[k] @ v, d + blas.column_dots(v, t))
+                mean_gradient[k] += v @ found.by_mean
+                expected += found.value.sum()
+                scratch[:] = v
+                add_outer(a[k], scratch, found.w)
+                if gradient:  # dF/dv = (dE/dmean) m + w (v - B^-1 v)
+                    by_v -= np.multiply(t, found.w, out=t)
+                    by_v += np.multiply(v, found.w, out=scratch)
+                    blas.ger(by_v, m[k], found.by_mean)
+                    by_d -= found.w / 2
+                    gradients = added(gradients, found.gradients)
             if gradient:
-                g = np.broadcast_to(-found.w / 2, len(rows))
-                by_k = derivative_by_k(t, basis, v, m, found.by_mean, found.w, g, space)
-                gradients = add_block_gradients(gradients, projection, by_k, g)
-                gradients = added(gradients, found.gradients)
-            add_outer(a, v, found.w)
+                by_k = blas.trmm(basis.whiten, by_v, transpose=True)
+                gradients = add_block_gradients(gradients, projection, by_k, by_d)
+            total_d, n = total_d + d.sum(), n + len(rows)
     return BoundSums(expected, a, mean_gradient, gradients, total_d, n)
