@@ -44,9 +44,13 @@ class Rows:
         """The fields that were read from the data: not `number` or `observed`."""
         return {k: v for k, v in self.arrays().items() if k not in ("number", "observed")}
 
-    def total(self, values: Any) -> Any:
+    def weighted(self, values: Any) -> Any:
+        """A value for each row, or one for all, times each row's weight."""
+        return values if self.weight is None else self.weight * values
+
+    def total(self, values: np.ndarray) -> Any:
         """The sum of a value for each row, with each row counted by its weight."""
-        return np.sum(values if self.weight is None else self.weight * values)
+        return np.sum(self.weighted(values))
 
     def replace(self, **arrays: Any) -> "Rows":
         return replace(self, **arrays)

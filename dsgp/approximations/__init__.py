@@ -6,6 +6,7 @@ from dsgp.approximations.collapsed import Collapsed
 from dsgp.approximations.collapsed.methods import METHODS
 from dsgp.approximations.exact import Exact
 from dsgp.approximations.variational import Variational
+from dsgp.approximations.variational.full import FullVariational
 from dsgp.likelihoods import Likelihood
 
 __all__ = [
@@ -22,7 +23,7 @@ __all__ = [
 def approximation_for(method: str, pep_power: float, likelihood: type[Likelihood]) -> Approximation:
     """The approximation that a method's name stands for, under this likelihood."""
     if method == "exact":
-        return Exact()
+        return Exact() if likelihood.conjugate else FullVariational()
     if not likelihood.conjugate:
         return Variational()
     if method == "pep":

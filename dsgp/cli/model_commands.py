@@ -20,7 +20,7 @@ _KERNELS = {
     "linear": "Linear",
 }
 #: The options that suit just one likelihood. Left out, each is the estimator's own default.
-_ONLY_FOR = {"target_transform": "gaussian", "dispersion": "poisson"}
+_ONLY_FOR = {"noise": "gaussian", "target_transform": "gaussian", "dispersion": "poisson"}
 _METHODS = ["tight", "vfe", "fitc", "pep", "dtc", "sor", "svgp"]
 
 
@@ -52,6 +52,11 @@ _METHODS = ["tight", "vfe", "fitc", "pep", "dtc", "sor", "svgp"]
     type=click.Choice([*_KERNELS, "auto"], case_sensitive=False),
     default="squared-exponential",
     help="Each has a scale for every input. auto chooses from the data.",
+)
+@click.option(
+    "--noise",
+    type=click.Choice(["gaussian", "varying", "student-t", "auto"]),
+    help="Of one size, varying with the inputs, or with wild values.",
 )
 @click.option(
     "--target-transform",

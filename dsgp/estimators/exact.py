@@ -19,6 +19,7 @@ class ExactGP(Regressor):
         self,
         kernel: Kernel | str | None = None,
         *,
+        noise: str = "gaussian",
         noise_variance: float | None = None,
         target_transform: PowerTransform | str | None = None,
         trend: str = "constant",
@@ -32,6 +33,7 @@ class ExactGP(Regressor):
         verbose: bool | str = "auto",
     ) -> None:
         self.kernel = kernel
+        self.noise = noise
         self.noise_variance = noise_variance
         self.target_transform = target_transform
         self.trend = trend

@@ -3,6 +3,7 @@
 from numbers import Integral
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import RegressorMixin
 
 from dsgp.data import plain_row
@@ -103,5 +104,6 @@ class Regressor(RegressorMixin, Quantiles):
         return self
 
     def _adopt(self, model: Model) -> Self:
-        self.target_transform_ = model.transform
+        self.target_transform_, self.noise_ = model.transform, model.likelihood.name
+        self.outliers_ = np.array(model.report.diagnostics.get("outliers", ()), int)
         return super()._adopt(model)

@@ -26,6 +26,9 @@ class SparseGP(Regressor):
     kernel : dsgp.kernels.Kernel, optional
         By default, squared exponential with a lengthscale for each input. Values given to the
         kernel are the start; the others are found from the data.
+    noise : {"gaussian", "varying", "student-t", "auto"}
+        Noise of one size, of a size that depends on the inputs, or with heavy tails, which all but
+        ignores wild targets. "auto" takes the first unless another is clearly better.
     noise_variance : float, optional
         The start of the learned noise. It may be 0 if it is fixed and `y_variance` is given.
     target_transform : {None, "log", "power", "auto"} or a fit's `target_transform_`
@@ -61,6 +64,9 @@ class SparseGP(Regressor):
     ----------
     objective_, kernel_, noise_variance_, inducing_, jitter_
         The log objective on all rows, and the parameters that reach it.
+    noise_, target_transform_, outliers_
+        What was chosen, which can be passed back in; and under "student-t" the numbers of the
+        wildest rows, up to 1,000.
     relevance_ : dict
         Each input's effect on the mean, as a share of the strongest input's.
     n_iter_, converged_, stop_reason_, history_
@@ -77,6 +83,7 @@ class SparseGP(Regressor):
         pep_power: float = 0.5,
         batch_size: int | str = "auto",
         kernel: Kernel | str | None = None,
+        noise: str = "gaussian",
         noise_variance: float | None = None,
         target_transform: PowerTransform | str | None = None,
         trend: str = "constant",
@@ -96,6 +103,7 @@ class SparseGP(Regressor):
         self.pep_power = pep_power
         self.batch_size = batch_size
         self.kernel = kernel
+        self.noise = noise
         self.noise_variance = noise_variance
         self.target_transform = target_transform
         self.trend = trend

@@ -5,10 +5,13 @@ from dsgp.likelihoods.bernoulli import Bernoulli
 from dsgp.likelihoods.gaussian import Gaussian, Normal
 from dsgp.likelihoods.one_vs_rest import OneVsRest
 from dsgp.likelihoods.poisson import NegativeBinomial, Poisson
-from dsgp.likelihoods.student import StudentT
+from dsgp.likelihoods.student import StudentNoise, StudentT
+from dsgp.likelihoods.varying import VaryingNoise
 
+#: The likelihoods of a number, by the names that `noise=` takes.
+NOISES = {kind.name: kind for kind in (Gaussian, VaryingNoise, StudentNoise)}
 LIKELIHOODS: dict[str, type[Likelihood]] = {
-    kind.name: kind for kind in (Gaussian, Bernoulli, OneVsRest, Poisson, NegativeBinomial)
+    kind.name: kind for kind in (*NOISES.values(), Bernoulli, OneVsRest, Poisson, NegativeBinomial)
 }
 #: By the name that the settings give: the class whose `from_data` chooses a fit's likelihood.
 FAMILIES = LIKELIHOODS | {"bernoulli": OneVsRest}
@@ -16,6 +19,7 @@ FAMILIES = LIKELIHOODS | {"bernoulli": OneVsRest}
 __all__ = [
     "FAMILIES",
     "LIKELIHOODS",
+    "NOISES",
     "Bernoulli",
     "Expectation",
     "Gaussian",

@@ -31,13 +31,13 @@ class Targets(NamedTuple):
     #: Of all rows, with the target as the last column.
     moments: Moments
     #: For a target that is text or boolean, the label of each code.
-    labels: tuple[Any, ...]
+    labels: tuple[Any, ...] = ()
     #: Whether the prior mean is to be set from the data, and not left at zero.
-    centred: bool
+    centred: bool = True
     #: How many of all rows have each value, or a part of that once it has more values than this.
-    count_values: Callable[[int], dict[float, int]]
+    count_values: Callable[[int], dict[float, int]] = lambda most: {}
     #: For counts: "auto", a number or None.
-    dispersion: Any
+    dispersion: Any = None
 
 
 class Expectation(NamedTuple):
@@ -97,8 +97,12 @@ class Likelihood:
     conjugate: ClassVar[bool] = False
     #: Whether, besides that, the noise is `noise_variance` wherever no known variance is given.
     constant_noise: ClassVar[bool] = False
+    #: Whether wild targets are expected, which the trend and the start values must then ignore.
+    robust: ClassVar[bool] = False
     #: The fields that the optimiser moves. `fixed="noise"` holds them all.
     learned: ClassVar[tuple[str, ...]] = ()
+    #: The values above which the optimiser keeps some of them.
+    floors: ClassVar[dict[str, float]] = {}
     #: A likelihood with noise makes this a field, and it is then started from the data.
     noise_variance: ClassVar[Any] = 0.0
     #: () for one latent function. With (K,) of them, a mean or a variance is (K, n).
@@ -166,6 +170,10 @@ class Likelihood:
     def steps(self) -> dict[str, Step]:
         """How the optimiser moves each learned parameter: by default, in its logarithm."""
         return dict.fromkeys(self.learned, Step())
+
+    def log_prior(self) -> tuple[float, Values]:
+        """What the optimiser adds to the objective, and its gradients."""
+        return 0.0, {}
 
     def to_record(self) -> Values:
         return {"name": self.name, "fields": vars(self)}

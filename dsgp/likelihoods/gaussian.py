@@ -50,9 +50,13 @@ class Normal(Predictive):
         return self.mean + special.ndtri(q) * self.std
 
     def crps(self, y: np.ndarray) -> np.ndarray:
-        z = (y - self.mean) / self.std
-        shape = z * special.erf(z / 2**0.5) + (2**0.5 * np.exp(-z * z / 2) - 1) / np.pi**0.5
-        return self.std * shape
+        return mean_distance(y - self.mean, self.std) - self.std / np.pi**0.5
+
+
+def mean_distance(offset: np.ndarray, std: np.ndarray) -> np.ndarray:
+    """E|X|, for a normal X of this mean and std."""
+    z = offset / std
+    return offset * special.erf(z / 2**0.5) + 2 * std * np.exp(-z * z / 2 - LOG_ROOT_2PI)
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,8 @@ class Gaussian(Likelihood):
         s, backward = self.noise(rows)
         square = ((rows.y - mean) ** 2 + variance) / s
         value = -(np.log(s) + square) / 2 - LOG_ROOT_2PI
-        return Expectation(value, (rows.y - mean) / s, 1 / s, backward((square - 1) / (2 * s)))
+        gradients = backward(rows.weighted((square - 1) / (2 * s)))
+        return Expectation(value, (rows.y - mean) / s, 1 / s, gradients)
 
     def predictive(self, rows: Rows, mean: Any, variance: Any, noisy: bool) -> Predictive:
         return Normal(mean, variance + self.noise(rows)[0] if noisy else variance)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dsgp.approximations import Posterior
+from dsgp.model.outliers import outlier_notes
 from dsgp.preparation import Encoding, Trend
 from dsgp.rows import Rows
 
@@ -75,7 +76,7 @@ def notes(model: "Model") -> list[str]:
     """Findings in plain words, each with its remedy."""
     found, report = model.report.diagnostics, model.report
     noise = model.posterior.parameters.noise_variance + found["known_variance"]
-    said = []
+    said = outlier_notes(found)
     if report.n_dropped:
         said.append(f"{report.n_dropped:,} rows with a missing value were left out.")
     if found["sample_variance"] < 1e-24 * report.target_mean**2 or not found["sample_variance"]:

@@ -17,6 +17,7 @@ from dsgp.model.diagnosis import diagnose
 from dsgp.model.extrapolation import InputRanges
 from dsgp.model.fitted import Model, Report
 from dsgp.model.given import given_inducing, warm_started, with_last_dispersion
+from dsgp.model.outliers import find_outliers
 from dsgp.preparation import Encoding, PowerTransform, Preparation, Trend
 from dsgp.training import choices
 from dsgp.training.checkpoint import Checkpoint
@@ -74,10 +75,16 @@ def fit(
         data = TrainingData(reader, found, preparation, seed, settings.trend)
         data = data.transformed(_given_transform(settings, data))
         result = choices.train(start, data, controls, warm)
-        data = data.transformed(result.transform or data.preparation.transform)
+        data = result.data or data.transformed(result.transform or data.preparation.transform)
         trend, transform = data.preparation.trend, data.preparation.transform
         diagnostics = diagnose(result.posterior, trend, data.latent_sample, encoding)
         diagnostics["varying"] = varying
+        likelihood = data.preparation.likelihood
+        if likelihood.robust:
+            passes = reader.whole(len(result.posterior.parameters.inducing), data.preparation)
+            diagnostics |= find_outliers(result.posterior, passes)
+    if likelihood.target == "number":
+        settings = replace(settings, likelihood=likelihood.name)
     blas.free_idle_buffers()
     report = Report(
         n_rows=found.moments.n,

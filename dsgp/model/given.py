@@ -25,6 +25,8 @@ def warm_started(settings: Settings, previous: Model) -> Settings:
         start["kernel"] = found.kernel
     if kept("noise_variance") and "noise_variance" in found.likelihood.learned:
         start["noise_variance"] = found.noise_variance
+    if kept("noise", "noise_variance") and settings.noise != "gaussian":
+        start["noise"] = found.likelihood
     capped = isinstance(settings.inducing, str) and len(found.inducing) != settings.n_inducing
     if kept("inducing", "n_inducing") and settings.approximation.has_inducing and not capped:
         start["inducing"] = previous.inducing

@@ -31,7 +31,7 @@ def update(model: Model, passes: Passes) -> Model:
         found = passes.reduce(partial(_moments, model.outputs), cost=0)
         new = found["targets"]
         mean, scatter = np.array([report.target_mean]), report.n_rows * report.target_variance
-        both = Moments(report.n_rows, mean, np.array([[scatter]]), mean, mean) + new
+        both = Moments(report.n_rows, report.n_rows, mean, np.array([[scatter]]), mean, mean) + new
         report = replace(
             report,
             n_rows=both.n,

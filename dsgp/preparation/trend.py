@@ -5,10 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from dsgp.likelihoods.student import usual_reach
 from dsgp.rows import Rows
 from dsgp.sums import Moments
 
 TRENDS = ("zero", "constant", "linear")
+#: Each step of a robust linear fit cuts the pull of the wild targets severalfold.
+_ROBUST_STEPS = 10
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,16 @@ class Trend:
         slope = np.linalg.lstsq(correlation, moments.scatter[:-1, -1] / scale, 1e-12)[0] / scale
         return cls(origin, float(moments.mean[-1] - slope @ (moments.mean[:-1] - origin)), slope)
 
+    def robust_moments(self, kind: str, rows: Rows) -> Moments:
+        """The rows' moments, with each wild target drawn in towards the trend of the others."""
+        x, fitted = rows.x - self.origin, np.median(rows.y)
+        for _ in range(_ROBUST_STEPS if kind == "linear" else 1):
+            residuals = rows.y - fitted
+            reach = usual_reach(residuals)
+            moments = Moments.of(rows.x, fitted + np.clip(residuals, -reach, reach), rows.weight)
+            fitted = self.refit(kind, moments).at(x)
+        return moments
+
     def at(self, shifted: np.ndarray) -> Any:
         return self.intercept if self.slope is None else self.intercept + shifted @ self.slope
 
@@ -50,7 +63,7 @@ class Trend:
         """The mean square of y less the trend. It is kept above y's rounding error."""
         weights = np.append(np.zeros_like(self.origin) if self.slope is None else -self.slope, 1)
         offset = moments.mean[-1] - self.at(moments.mean[:-1] - self.origin)
-        found = weights @ moments.scatter @ weights / moments.n + offset**2
+        found = weights @ moments.scatter @ weights / moments.weight + offset**2
         rounding = 1e-14 * moments.std[-1] ** 2 + (1e-13 * moments.mean[-1]) ** 2
         return float(max(found, rounding)) or 1e-20
 

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from scipy import optimize
 
+from dsgp.likelihoods import NOISES, Likelihood
 from dsgp.preparation.transform import POWERS
 from dsgp.training import staged
-from dsgp.training.controls import Controls, Result
+from dsgp.training.controls import Controls, Result, Status
 from dsgp.training.data import TrainingData
 from dsgp.training.settings import Settings
 
@@ -19,24 +20,41 @@ _CLEAR_GAIN, _CLEAR_GAIN_A_ROW = 4.0, 0.01
 
 
 def train(settings: Settings, data: TrainingData, controls: Controls, warm: bool) -> Result:
-    """`staged.train`, after the choices that the settings leave open."""
+    """`staged.train`, after choosing any transform, and then any noise, that is left open."""
+    noises = settings.noises
     if settings.target_transform in ("power", "auto") and data.scan.moments.std[-1]:
-        pilot = Pilot(settings, data.head(_ROWS), controls)
+        # Under heavy tails, if they are allowed, so that no wild target decides the power.
+        pilot = Pilot(settings, data, controls, max(noises, key=lambda n: NOISES[n].robust))
         plain = pilot.score(pilot.data)
         power, score = pilot.best_power()
-        if settings.target_transform == "power" or pilot.is_clear(score - plain):
+        if settings.target_transform == "power" or score > plain + pilot.clear_gain:
             data = data.transformed(data.power_transform(power))
-    result = staged.train(settings, data, controls, warm)
-    return result._replace(transform=data.preparation.transform)
+
+    def merit(noise: str) -> float:
+        pilot = Pilot(settings, data, controls, noise)
+        return pilot.score(pilot.data) - pilot.clear_gain * (noise != "gaussian")
+
+    if noises != ["gaussian"]:
+        noise = max(noises, key=merit) if len(noises) > 1 else noises[0]
+        replace(settings, likelihood=noise).approximation.check_size(data.n_rows, 0)
+        last = settings.noise.values() if isinstance(settings.noise, Likelihood) else {}
+        settings, data = replace(settings, likelihood=noise), data.with_noise(NOISES[noise], last)
+    return staged.train(settings, data, controls, warm)._replace(data=data)
 
 
 class Pilot:
     """Small sparse fits to the first rows of the sample. Each starts where the best one ended."""
 
-    def __init__(self, settings: Settings, data: TrainingData, controls: Controls) -> None:
-        self.data, self._best, self._warm = data, -float("inf"), False
+    def __init__(
+        self, settings: Settings, data: TrainingData, controls: Controls, noise: str
+    ) -> None:
+        controls.show(Status("choosing the noise and transform"))
+        self.data = data.head(_ROWS).with_noise(NOISES[noise], {})
+        self.clear_gain = _CLEAR_GAIN + _CLEAR_GAIN_A_ROW * self.data.n_rows
+        self._best, self._warm = -float("inf"), False
         self._settings = replace(
             settings,
+            likelihood=noise,
             method="tight",
             n_inducing=_POINTS,
             inducing="auto",
@@ -50,11 +68,13 @@ class Pilot:
         self._controls = Controls(limit, began=controls.began)
 
     def score(self, data: TrainingData) -> float:
-        """The log objective of the targets, in their own units."""
+        """The log objective of the targets in their own units, plus the noise's log prior."""
         posterior = staged.train(self._settings, data, self._controls, self._warm).posterior
-        score, found = posterior.objective + data.log_jacobian, posterior.parameters
+        found = posterior.parameters
+        score = posterior.objective + data.log_jacobian + found.likelihood.log_prior()[0]
         if score > self._best:
             self._best, self._warm = score, True
+            self.data = self.data.with_noise(type(found.likelihood), found.likelihood.values())
             self._settings = replace(
                 self._settings,
                 kernel=found.kernel,
@@ -73,6 +93,3 @@ class Pilot:
         options = {"xatol": _POWER_TOLERANCE}
         found = optimize.minimize_scalar(loss, bounds=POWERS, method="bounded", options=options)
         return float(found.x) * bool(found.x > _POWER_TOLERANCE), -float(found.fun)
-
-    def is_clear(self, gain: float) -> bool:
-        return gain > _CLEAR_GAIN + _CLEAR_GAIN_A_ROW * self.data.n_rows

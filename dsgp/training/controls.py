@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from dsgp.approximations import Posterior
 from dsgp.preparation import PowerTransform
 from dsgp.training.checkpoint import Checkpoint
+from dsgp.training.data import TrainingData
 
 #: One iteration, as in `history_`.
 Record = dict[str, Any]
@@ -50,6 +51,8 @@ class Result(NamedTuple):
     history: list[Record]
     #: The transform of the target that the posterior is of, if the trainer chose one.
     transform: PowerTransform | None = None
+    #: The rows as the posterior saw them, if the trainer changed more than that.
+    data: TrainingData | None = None
 
 
 def iteration_record(

@@ -8,6 +8,8 @@ import numpy as np
 
 from dsgp.data import MemorySource, Schema, Source
 from dsgp.kernels import Hint
+from dsgp.kernels.base import Values
+from dsgp.likelihoods import Likelihood, Targets
 from dsgp.passes import Passes
 from dsgp.passes.reductions import count_targets, distinct_rows
 from dsgp.preparation import Encoding, PowerTransform, Preparation
@@ -98,17 +100,22 @@ class TrainingData:
                 "a log or Box-Cox target_transform needs every target to be above 0, but the "
                 f'least is {self.scan.moments.low[-1]:g}: use target_transform="power"'
             )
-        trend = self.preparation.trend.refit(self._trend, self._moments(transform))
-        preparation = replace(self.preparation, trend=trend, transform=transform)
-        return TrainingData(self.reader, self.scan, preparation, self.seed, self._trend)
+        return self._refitted(self.scan, replace(self.preparation, transform=transform))
+
+    def with_noise(self, kind: type[Likelihood], values: Values) -> "TrainingData":
+        """The same rows under another likelihood for a number, which starts at any `values`."""
+        likelihood = kind.from_data(Targets(self.sample, self.scan.moments))
+        preparation = replace(self.preparation, likelihood=likelihood.with_values(values))
+        return self._refitted(self.scan, preparation)
 
     def head(self, n: int) -> "TrainingData":
         """The first n rows of the sample, as if they were all the rows."""
         rows = self.scan.sample.take(slice(n))
         # It keeps the least and greatest values of all rows, which decide the kind of transform.
         ends = {"low": self.scan.moments.low, "high": self.scan.moments.high}
-        found = replace(self.scan, sample=rows, moments=replace(Moments.of(rows.x, rows.y), **ends))
-        return TrainingData(self.reader, found, self.preparation, self.seed, self._trend)
+        moments = Moments.of(rows.x, rows.y, rows.weight)
+        found = replace(self.scan, sample=rows, moments=replace(moments, **ends))
+        return self._refitted(found, self.preparation)
 
     @cached_property
     def log_jacobian(self) -> float:
@@ -119,9 +126,18 @@ class TrainingData:
             return transform.log_jacobian(self.in_order)
         return self.new_passes(self.n_rows, SCAN_SIZE).reduce(transform.total_log_jacobian, cost=0)
 
-    def _moments(self, transform: PowerTransform | None) -> Moments:
-        sample = self.scan.sample
-        return Moments.of(sample.x, transform.forward(sample.y)) if transform else self.scan.moments
+    def _refitted(self, found: DataScan, preparation: Preparation) -> "TrainingData":
+        trend = preparation.trend.refit(self._trend, self._moments(found, preparation))
+        preparation = replace(preparation, trend=trend)
+        return TrainingData(self.reader, found, preparation, self.seed, self._trend)
+
+    def _moments(self, found: DataScan, preparation: Preparation) -> Moments:
+        """Those to which the trend is fitted."""
+        transform = preparation.transform
+        rows = transform(found.sample) if transform else found.sample
+        if preparation.likelihood.robust:
+            return preparation.trend.robust_moments(self._trend, rows)
+        return Moments.of(rows.x, rows.y, rows.weight) if transform else found.moments
 
     @cached_property
     def latent_sample(self) -> Rows:
@@ -133,7 +149,9 @@ class TrainingData:
         """What a kernel is told of the data."""
         rows, std = self.latent_sample, self.scan.moments.std[:-1]
         if self.preparation.likelihood.target == "number":
-            variance = self.preparation.trend.unexplained(self._moments(self.preparation.transform))
+            variance = self.preparation.trend.unexplained(
+                self._moments(self.scan, self.preparation)
+            )
         else:
             variance = max(float(np.mean(rows.y**2)), _LEAST_LATENT_VARIANCE)
         hint = Hint(rows.x[:_HINT_ROWS], rows.y[:_HINT_ROWS], variance, std, np.ones_like(std))

@@ -59,8 +59,9 @@ class ParameterVector:
     def parameters(self, vector: np.ndarray, jitter: float) -> tuple[Parameters, Values]:
         """The parameters at a vector, and the derivative of each by its coordinate."""
         origins, values, slopes, start = self._origins, {}, {}, 0
+        floors = self.origin.likelihood.floors | {"noise_variance": self.noise_floor}
         for name, step in self.steps.items():
-            origin, floor = origins[name], self.noise_floor * (name == "noise_variance")
+            origin, floor = origins[name], floors.get(name, 0.0)
             move = vector[start : start + origin.size].reshape(origin.shape)
             value, slopes[name] = _moved(origin - floor, step, move)
             values[name] = value + floor if origin.ndim else float(value + floor)
@@ -78,9 +79,11 @@ class ParameterVector:
 
 
 def with_prior(parameters: Parameters, objective: float, gradients: Values) -> tuple[float, Values]:
-    """What an optimiser climbs: the objective plus the kernel's log prior, and its gradients."""
+    """What an optimiser climbs: the objective plus the log priors, and its gradients."""
     log_prior, by_name = parameters.kernel.log_prior()
-    return objective + log_prior, added(gradients, prefixed("kernel", by_name))
+    noise_prior, by_noise = parameters.likelihood.log_prior()
+    gradients = added(gradients, prefixed("kernel", by_name) | by_noise)
+    return objective + log_prior + noise_prior, gradients
 
 
 def chain_rule(gradients: Values, slopes: Values) -> np.ndarray:

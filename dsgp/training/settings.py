@@ -12,13 +12,15 @@ import numpy as np
 from dsgp.approximations import METHODS, Approximation, approximation_for
 from dsgp.durations import seconds
 from dsgp.kernels import Kernel, SquaredExponential
-from dsgp.likelihoods import FAMILIES, Likelihood
+from dsgp.likelihoods import FAMILIES, NOISES, Likelihood
 from dsgp.preparation.transform import PowerTransform, transform_from_record
 from dsgp.preparation.trend import TRENDS
 from dsgp.training.inducing import STRATEGIES
 
 #: These say when to stop or what to show, not what the model is.
 _INCIDENTAL = ("max_iter", "tol", "max_time", "verbose", "warm_start")
+#: The methods that are defined for Gaussian noise alone.
+_CONJUGATE_ONLY = ("fitc", "pep", "dtc", "sor")
 _SINCE_VERSION_2 = ("n_neighbors", "noise", "target_transform", "dispersion")
 
 
@@ -71,6 +73,14 @@ class Settings:
         return self.kernel == "auto"
 
     @property
+    def noises(self) -> list[str]:
+        """The kinds of noise among which a fit may choose. A warm start gives the last fit's."""
+        if self.noise != "auto":
+            return [getattr(self.noise, "name", self.noise)]
+        any_noise = self.method not in _CONJUGATE_ONLY
+        return [name for name, kind in NOISES.items() if kind.conjugate or any_noise]
+
+    @property
     def start_kernel(self) -> Kernel:
         """The given kernel, or else the default one."""
         return self.kernel if isinstance(self.kernel, Kernel) else SquaredExponential()
@@ -87,6 +97,11 @@ class Settings:
         one_of("trend", self.trend, TRENDS if number else TRENDS[:2])
         if not isinstance(self.target_transform, PowerTransform):
             one_of("target_transform", self.target_transform, (None, "log", "power", "auto"))
+        one_of("noise", self.noise, (*NOISES, "auto"))
+        if self.method in _CONJUGATE_ONLY and not NOISES[self.noises[0]].conjugate:
+            raise ValueError(
+                f'method="{self.method}" has no form for noise="{self.noise}": leave method out'
+            )
         check_missing(self.missing)
         one_of("verbose", self.verbose, ("auto", True, False))
         for name in sorted(self.held):

@@ -59,9 +59,13 @@ class SparsePosterior(BasisPosterior):
         return float(self.sums.d / self.sums.n)
 
     def left_out(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        s = self.parameters.likelihood.positive_noise(rows)
-        mean, h, d = self.parts(rows.x)
-        mean, h = without_own_row(rows.y, mean, h, self.method.weight(d, s))
+        """Under heavy-tailed noise, the other rows keep the weights that they have in the fit."""
+        likelihood, (mean, h, d) = self.parameters.likelihood, self.parts(rows.x)
+        if likelihood.conjugate:
+            w = self.method.weight(d, likelihood.positive_noise(rows))
+        else:
+            w = likelihood.expected(rows, mean, h + d).w
+        mean, h = without_own_row(rows.y, mean, h, rows.weighted(w))
         return mean, h + d * self.has_remainder
 
     def to_record(self) -> Values:

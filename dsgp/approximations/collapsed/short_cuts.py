@@ -113,6 +113,8 @@ class FastTwoPass(TwoPass):
         """Whether to sum k k' and whiten it once. It saves M^2 flops a row, but squares cond(L)."""
         parameters, n_rows = self.basis.parameters, self.passes.n_rows
         size, noise = len(parameters.inducing), parameters.noise_variance
+        if not parameters.likelihood.constant_noise:  # the risk follows from the least noise
+            return False
         long_enough = n_rows >= max(16 * size, _LATE_WHITENING_ENTRIES / size)
         if self.method.power or not (self.float64 and noise and long_enough):
             return False
