@@ -8,6 +8,7 @@ from dsgp._version import __version__
 # Imported on first use, so that workers and `dsgp --help` never load scikit-learn.
 _HOMES = {
     "ExactGP": "dsgp.estimators.exact",
+    "PowerTransform": "dsgp.preparation",
     "SparseGP": "dsgp.estimators.sparse",
     "SparseGPClassifier": "dsgp.estimators.non_gaussian",
     "SparseGPPoissonRegressor": "dsgp.estimators.non_gaussian",

@@ -52,6 +52,12 @@ class Rows:
         """The sum of a value for each row, with each row counted by its weight."""
         return np.sum(self.weighted(values))
 
+    def quantiles(self, values: np.ndarray, levels: Any) -> np.ndarray:
+        """The least of the rows' values that has each share of the weight at or below it."""
+        order = np.argsort(values)
+        below = np.cumsum(self.weighted(np.ones(len(self)))[order])
+        return values[order[np.searchsorted(below, np.multiply(levels, below[-1]))]]
+
     def replace(self, **arrays: Any) -> "Rows":
         return replace(self, **arrays)
 

@@ -107,6 +107,8 @@ class Approximation:
     iterative: ClassVar[bool] = False
     #: False where `Parameters.inducing` only says at which rows the prior variance is judged.
     has_inducing: ClassVar[bool] = True
+    #: Whether its sums count each row by `Rows.weight`.
+    takes_weights: ClassVar[bool] = False
 
     def condition(self, passes: Passes, parameters: Parameters, effort: Effort) -> Posterior:
         """The posterior given the rows of `passes`."""

@@ -30,7 +30,8 @@ class ExactPosterior(BasisPosterior):
     def __init__(self, parameters: Parameters, rows: Rows) -> None:
         self.parameters, self.rows = replace(parameters, inducing=rows.x), rows.replace(number=None)
         n, x, kernel = len(rows), rows.x, parameters.kernel
-        s = self.nugget = parameters.likelihood.positive_noise(rows)
+        noise = parameters.likelihood.positive_noise(rows)
+        s = self.nugget = noise / rows.weighted(1.0)  # that of the mean of a row's repeats
         noise_to_signal = float(np.min(s)) / (self.parameters.prior_variance or 1)
         self._tolerance = min(1e-8 * noise_to_signal, 1e-10)
         k = np.zeros((n, n))
@@ -41,6 +42,9 @@ class ExactPosterior(BasisPosterior):
         self.factor = blas.cholesky(blas.add_to_diagonal(k, s))
         half_log_det = np.log(self.factor.diagonal()).sum()
         self.objective = float(-rows.y @ self.alpha / 2 - half_log_det - n / 2 * np.log(2 * np.pi))
+        if rows.weight is not None:
+            repeats = np.log(2 * np.pi * s).sum() - rows.total(np.log(2 * np.pi * noise))
+            self.objective += float(repeats) / 2
 
     def _strips(self) -> list[tuple[int, int]]:
         n = len(self.rows)
@@ -75,12 +79,15 @@ class ExactPosterior(BasisPosterior):
                 strip[:, start:] *= np.tri(stop - start) - np.eye(stop - start) / 2
                 for name, value in backward(strip).parameters.items():
                     found[name] = found[name] - value
-        noise_backward = self.parameters.likelihood.noise(self.rows)[1]
-        return noise_backward(weights.diagonal() / -2) | prefixed("kernel", found)
+        s, noise_backward = self.parameters.likelihood.noise(self.rows)
+        repeats = self.rows.weighted(1.0)
+        return noise_backward((weights.diagonal() / repeats + (repeats - 1) / s) / -2) | prefixed(
+            "kernel", found
+        )
 
     def left_out(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         s = self.parameters.likelihood.positive_noise(rows)
-        return without_own_row(rows.y, *self.moments(rows.x), 1 / s)
+        return without_own_row(rows.y, *self.moments(rows.x), rows.weighted(1 / s))
 
     def to_record(self) -> Values:
         """The rows' inputs are stored once, as the parameters' inducing inputs."""
@@ -90,6 +97,7 @@ class ExactPosterior(BasisPosterior):
 
 class Exact(Approximation):
     has_inducing: ClassVar[bool] = False
+    takes_weights: ClassVar[bool] = True
 
     def condition(self, passes: Passes, parameters: Parameters, effort: Effort) -> ExactPosterior:
         self.check_size(passes.n_rows, 0)

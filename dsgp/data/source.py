@@ -51,8 +51,8 @@ class Source(ABC):
         return f"{argument}, row {row}"
 
     def require_one_plain_target(self) -> None:
-        if self.has_weight or len(self.schema.targets) > 1:
-            raise ValueError("this model does not take sample_weight or several targets")
+        if len(self.schema.targets) > 1:
+            raise ValueError("this model does not take several targets")
 
     def shaped(self, values: Any, name: str) -> Any:
         """Per-row results (NumPy or Dask, rows first) in the shape the data came in."""

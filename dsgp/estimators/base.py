@@ -37,6 +37,7 @@ class Estimator(BaseEstimator):
         self,
         X: Any,
         y: Any = None,
+        sample_weight: Any = None,
         *,
         y_variance: Any = None,
         exposure: Any = None,
@@ -52,6 +53,8 @@ class Estimator(BaseEstimator):
             An array, a data frame, a path or URL, or what `open_data` returns.
         y
             The targets or their column's name, unless `X` names them.
+        sample_weight
+            Each row's weight, or its column's name. 2 is the row twice, and 0 is no row.
         y_variance
             Each row's known noise variance, its column's name, or one number for all rows.
         exposure
@@ -77,7 +80,14 @@ class Estimator(BaseEstimator):
                 settings.likelihood_class.target == "class",
             )
             source = as_source(
-                X, y, y_variance, target=True, exposure=exposure, schema=schema, labels=labels
+                X,
+                y,
+                y_variance,
+                target=True,
+                sample_weight=sample_weight,
+                exposure=exposure,
+                schema=schema,
+                labels=labels,
             )
             self._adopt(fit(source, settings, controls, client, previous))
         self._report_dropped(self.n_dropped_, self.n_rows_)
@@ -125,6 +135,7 @@ class Estimator(BaseEstimator):
         y: Any = None,
         *,
         gradient: bool = False,
+        sample_weight: Any = None,
         y_variance: Any = None,
         exposure: Any = None,
         client: Any = None,
@@ -134,7 +145,9 @@ class Estimator(BaseEstimator):
         With `gradient=True`, also its gradients by `inducing`, `noise_variance` and each of the
         kernel's parameters, named as in `set_params`: `kernel__lengthscale`.
         """
-        passes = self._targets(X, y, y_variance, client, training=True, exposure=exposure)
+        passes = self._targets(
+            X, y, y_variance, client, training=True, sample_weight=sample_weight, exposure=exposure
+        )
         return predict.objective(self._model, passes, gradient)
 
     def evaluate(
@@ -142,6 +155,7 @@ class Estimator(BaseEstimator):
         X: Any,
         y: Any = None,
         *,
+        sample_weight: Any = None,
         y_variance: Any = None,
         exposure: Any = None,
         client: Any = None,
@@ -152,9 +166,8 @@ class Estimator(BaseEstimator):
         d2 and nlpd. Both have coverage95, and worst_coverage95, its least over the quarters of the
         rows by predicted mean. For classes: accuracy, log_loss, nlpd and brier.
         """
-        return predict.evaluate(
-            self._model, self._targets(X, y, y_variance, client, exposure=exposure)
-        )
+        roles = {"sample_weight": sample_weight, "exposure": exposure}
+        return predict.evaluate(self._model, self._targets(X, y, y_variance, client, **roles))
 
     def summary(self) -> Summary:
         """A readable report: the fit, the inputs that matter, and any advice."""
@@ -172,11 +185,7 @@ class Estimator(BaseEstimator):
         return super().set_params(**params)
 
     def _score(self, metric: str, X: Any, y: Any, sample_weight: Any, **options: Any) -> float:
-        if sample_weight is not None:
-            raise ValueError(
-                "score does not take weights: score the predictions with sklearn.metrics"
-            )
-        return float(self.evaluate(X, y, **options)[metric])
+        return float(self.evaluate(X, y, sample_weight=sample_weight, **options)[metric])
 
     def _report_dropped(self, dropped: int, kept: int) -> None:
         if dropped:

@@ -98,7 +98,7 @@ class SparseGPClassifier(ClassifierMixin, _NonGaussian):
         return passes.source.shaped(found, "class")
 
     def score(
-        self, X: Any, y: Any = None, sample_weight: None = None, *, client: Any = None
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, client: Any = None
     ) -> float:
         """The accuracy of `evaluate`."""
         return self._score("accuracy", X, y, sample_weight, client=client)
@@ -185,7 +185,7 @@ class SparseGPPoissonRegressor(RegressorMixin, Quantiles, _NonGaussian):
         self,
         X: Any,
         y: Any = None,
-        sample_weight: None = None,
+        sample_weight: Any = None,
         *,
         exposure: Any = None,
         client: Any = None,

@@ -50,7 +50,7 @@ class Regressor(RegressorMixin, Quantiles):
         self,
         X: Any,
         y: Any = None,
-        sample_weight: None = None,
+        sample_weight: Any = None,
         *,
         y_variance: Any = None,
         client: Any = None,
@@ -64,14 +64,18 @@ class Regressor(RegressorMixin, Quantiles):
         y: Any = None,
         *,
         include_noise: bool = True,
+        sample_weight: Any = None,
         y_variance: Any = None,
         client: Any = None,
     ) -> tuple[Any, ...]:
         """For each training row, the mean and std given all the others, in closed form.
 
         The parameters and the trend stay as fitted. Rows that were not fitted give nonsense.
+        A row is left out with all its weight.
         """
-        passes = self._targets(X, y, y_variance, client, training=True, row_for_row=True)
+        passes = self._targets(
+            X, y, y_variance, client, training=True, sample_weight=sample_weight, row_for_row=True
+        )
         return predict.left_out(self._model, passes, include_noise)
 
     def sample(
@@ -96,10 +100,19 @@ class Regressor(RegressorMixin, Quantiles):
         """The (rows, D) derivative of the mean, per second on a time column; and its std."""
         return predict.slopes(self._model, self._inputs(X, client), return_std)
 
-    def update(self, X: Any, y: Any = None, *, y_variance: Any = None, client: Any = None) -> Self:
+    def update(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        y_variance: Any = None,
+        client: Any = None,
+    ) -> Self:
         """Absorb new rows at the fitted parameters and trend, without the old rows."""
         before = self._model.report
-        self._adopt(update(self._model, self._targets(X, y, y_variance, client)))
+        passes = self._targets(X, y, y_variance, client, sample_weight=sample_weight)
+        self._adopt(update(self._model, passes))
         self._report_dropped(self.n_dropped_ - before.n_dropped, self.n_rows_ - before.n_rows)
         return self
 

@@ -46,8 +46,13 @@ class Expectation(NamedTuple):
     value: np.ndarray  # (n,)
     by_mean: np.ndarray  # (n,)
     w: Any  # (n,) or one number: -2 dE/dvariance, which is never negative
-    #: The gradient of sum(E) by each learned parameter.
+    #: The gradient of sum(E) by each learned parameter, with each row counted by its weight.
     gradients: Values
+
+    def weighted(self, rows: Rows) -> "Expectation":
+        """With the other fields counted by the rows' weights too."""
+        value, by_mean, w = map(rows.weighted, self[:3])
+        return Expectation(value, by_mean, w, self.gradients)
 
 
 class Predictive:

@@ -50,7 +50,8 @@ class Poisson(Likelihood):
         exposure = np.ones(len(y)) if exposure is None else exposure
         if not exposure.any():
             raise ValueError("every exposure is 0, so the counts say nothing of their rate")
-        rate = max(targets.moments.mean[-1], 0.5 / targets.moments.n) / exposure.mean()
+        usual = np.average(exposure, weights=targets.sample.weight)
+        rate = max(targets.moments.mean[-1], 0.5 / targets.moments.weight) / usual
         offset = float(np.log(rate)) if targets.centred else 0.0
         whole = bool(np.mean(y % 1 == 0) > 0.5)
         if not targets.dispersion:

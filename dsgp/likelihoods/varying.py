@@ -43,11 +43,11 @@ class VaryingNoise(Gaussian):
 
     @classmethod
     def from_data(cls, targets: Targets) -> Self:
-        x, weight = targets.sample.x, targets.sample.weight
-        knots = np.quantile(x, np.linspace(0, 1, _SEGMENTS + 1), axis=0, method="nearest").T
-        ramps = (_ramps(x[:, [d]], knots[[d]])[:, 0] for d in range(len(knots)))
-        centres = np.array([np.average(each, axis=0, weights=weight) for each in ramps])
-        return cls(knots=knots.copy(), centres=centres, noise_rises=np.zeros_like(centres))
+        rows, levels = targets.sample, np.linspace(0, 1, _SEGMENTS + 1)
+        knots = np.array([rows.quantiles(values, levels) for values in rows.x.T])
+        ramps = (_ramps(rows.x[:, [d]], knots[[d]])[:, 0] for d in range(len(knots)))
+        centres = np.array([np.average(each, axis=0, weights=rows.weight) for each in ramps])
+        return cls(knots=knots, centres=centres, noise_rises=np.zeros_like(centres))
 
     def noise(self, rows: Rows) -> tuple[Any, Callable[[Any], Values]]:
         features = _ramps(rows.x, self.knots) - self.centres

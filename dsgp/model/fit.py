@@ -22,7 +22,7 @@ from dsgp.preparation import Encoding, PowerTransform, Preparation, Trend
 from dsgp.training import choices
 from dsgp.training.checkpoint import Checkpoint
 from dsgp.training.controls import Controls, Status
-from dsgp.training.data import Reader, TrainingData, with_names
+from dsgp.training.data import SCAN_SIZE, Reader, TrainingData, with_names
 from dsgp.training.scan import DataScan
 from dsgp.training.settings import Settings, digest, seed_of
 from dsgp.training.survey import choose_encoding, survey_size, with_medians
@@ -56,6 +56,11 @@ def fit(
     check_targets(found.sample.y, schema)
     if settings.noise_variance == 0:
         check_noise(found.least_variance)
+    n_used, merge = found.moments.n, settings.approximation.takes_weights
+    if checkpoint:  # one of format version 1 goes on with the rows as they are
+        merge = checkpoint.stored("merged") if checkpoint.state else merge
+        checkpoint.claim("other data", {"merged": merge})
+    found = found.merged(seed) if merge else found
     # An input that was constant in the last fit has a placeholder lengthscale, with no gradient.
     varying = found.moments.std > 0
     warm = (
@@ -87,8 +92,9 @@ def fit(
         settings = replace(settings, likelihood=likelihood.name)
     blas.free_idle_buffers()
     report = Report(
-        n_rows=found.moments.n,
-        n_dropped=n_rows - found.moments.n,
+        n_rows=n_used,
+        weight=found.moments.weight,
+        n_dropped=reader.whole(SCAN_SIZE, None).count_dropped(n_used),
         stop_reason=result.stop_reason,
         n_iter=result.n_iter,
         history=result.history,
@@ -138,6 +144,7 @@ def _check_before_reading(settings: Settings, source: Source, n_rows: int) -> No
     """Refuse whatever can be refused before a pass over the data."""
     source.require_one_plain_target()
     settings.check_exposure(source.has_exposure)
+    settings.check_weight(source.has_weight)
     settings.approximation.check_size(n_rows, settings.inducing_count(n_rows))
     if settings.noise_variance == 0 and not source.has_variance:
         raise ValueError("noise_variance may be 0 only when y_variance is given")

@@ -19,7 +19,7 @@ from dsgp.preparation.encoding import has_many_levels
 from dsgp.training.settings import Settings, check_missing
 
 _REPORT_KEYS = (
-    *("n_rows", "n_dropped", "stop_reason", "n_iter", "history", "seconds"),
+    *("n_rows", "weight", "n_dropped", "stop_reason", "n_iter", "history", "seconds"),
     *("target_mean", "target_variance", "known_variance", "diagnostics", "log_jacobian"),
 )
 
@@ -29,6 +29,8 @@ class Report:
     """How the fit went, and what it saw."""
 
     n_rows: int
+    #: The sum of the rows' weights.
+    weight: float
     n_dropped: int
     stop_reason: str
     n_iter: int
@@ -114,6 +116,7 @@ class Model:
                 "pass y_variance=0 (--y-variance 0) if they have no known noise"
             )
         self.settings.check_exposure(source.has_exposure)
+        self.settings.check_weight(source.has_weight)
         if (exposure := self.schema.exposure) and not source.has_exposure:
             remedy = "pass exposure=1 (--exposure 1) for counts in one unit of it"
             if target:

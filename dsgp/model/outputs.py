@@ -106,7 +106,7 @@ class Outputs:
             scores = {name: rows.total(v) for name, v in likelihood.scores(y, predictive).items()}
             if likelihood.target != "class":
                 scores["coverage"] = Coverage.of(rows, y, predictive)
-            sums = added(sums, scores | {"targets": Moments.of_targets(y)})
+            sums = added(sums, scores | {"targets": Moments.of_targets(y, rows.weight)})
         return sums
 
 

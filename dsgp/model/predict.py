@@ -121,10 +121,10 @@ def evaluate(model: Model, passes: Passes) -> dict[str, Any]:
     sums = passes.reduce(model.outputs.score, cost=2)
     require_rows(len(sums), passes)
     targets, coverage, report = sums.pop("targets"), sums.pop("coverage", None), model.report
-    means = {name: total / targets.n for name, total in sums.items()}
+    means = {name: total / targets.weight for name, total in sums.items()}
     found = model.likelihood.metrics(means, targets, (report.target_mean, report.target_variance))
     found |= coverage.metrics() if coverage else {}
-    counts = {"n": targets.n, "n_dropped": passes.n_rows - targets.n}
+    counts = {"n": targets.n, "n_dropped": passes.count_dropped(targets.n)}
     return {name: float(value) for name, value in found.items()} | counts
 
 

@@ -25,16 +25,17 @@ def update(model: Model, passes: Passes) -> Model:
     jacobian = model.report.log_jacobian + model.log_jacobian(passes)
     with blas.one_thread:
         posterior, n_new = model.settings.approximation.update(model.posterior, passes)
-    report = replace(model.report, n_dropped=model.report.n_dropped + passes.n_rows - n_new)
+    report = replace(model.report, n_dropped=model.report.n_dropped + passes.count_dropped(n_new))
     if n_new:
         _warn_if_out_of_reach(model, posterior, n_new)
         found = passes.reduce(partial(_moments, model.outputs), cost=0)
         new = found["targets"]
-        mean, scatter = np.array([report.target_mean]), report.n_rows * report.target_variance
-        both = Moments(report.n_rows, report.n_rows, mean, np.array([[scatter]]), mean, mean) + new
+        mean, scatter = np.array([report.target_mean]), report.weight * report.target_variance
+        both = Moments(report.n_rows, report.weight, mean, np.array([[scatter]]), mean, mean) + new
         report = replace(
             report,
             n_rows=both.n,
+            weight=both.weight,
             ranges=report.ranges.including(found["inputs"]),
             log_jacobian=jacobian,
             target_mean=float(both.mean[0]),
@@ -47,9 +48,8 @@ def _moments(outputs: Outputs, blocks: Iterable[Rows]) -> dict[str, Moments]:
     found: dict[str, Moments] = {}
     for rows in blocks:
         inputs = Moments.of(rows.x + outputs.trend.origin, np.zeros(len(rows)))
-        found = added(
-            found, {"targets": Moments.of_targets(outputs.targets(rows)), "inputs": inputs}
-        )
+        targets = Moments.of_targets(outputs.targets(rows), rows.weight)
+        found = added(found, {"targets": targets, "inputs": inputs})
     return found
 
 

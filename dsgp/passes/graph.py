@@ -70,6 +70,12 @@ class Passes:
         blocks = self.reduce(list, cost=0)
         return Rows.join(blocks) if blocks else Rows(np.empty((0, 0)), number=np.empty(0, int))
 
+    def count_dropped(self, n_used: int) -> int:
+        """The rows left out for a missing value, if a job saw `n_used`. Others had no weight."""
+        if not self.source.has_weight or n_used == self.n_rows:
+            return self.n_rows - n_used
+        return self.count_gaps()["rows"] if self.drop else 0
+
     def count_gaps(self) -> dict[str, Any]:
         """The sums of `reductions.count_gaps`, over the rows that a job would never see."""
         unchecked = copy(self)

@@ -54,11 +54,12 @@ def distinct_values(blocks: Iterable[Rows]) -> Distinct:
 
 
 def count_targets(most: int, blocks: Iterable[Rows]) -> Counter[float]:
-    """The rows that have each target. The count is abandoned at more than `most` values."""
+    """The weight of the rows with each target. The count is abandoned at more than `most` values."""
     found: Counter[float] = Counter()
     for block in blocks:
         if len(found) <= most:
-            values, counts = np.unique(block.y, return_counts=True)
+            values, which = np.unique(block.y, return_inverse=True)
+            counts = np.bincount(which, block.weight)
             found.update(dict(zip(values[: most + 1].tolist(), counts.tolist(), strict=False)))
     return found
 
@@ -94,7 +95,10 @@ def count_gaps(imputed: tuple[int, ...], blocks: Iterable[Rows]) -> dict[str, An
     Those of the `imputed` input columns do not count.
     """
     counts: dict[str, Any] = {"rows": 0}
-    for block in blocks:
+    for read in blocks:
+        block = read if read.weight is None else read.take(read.weight != 0)
+        if not len(block):
+            continue
         gaps = {name: ~np.isfinite(v.reshape(len(block), -1)) for name, v in block.values().items()}
         gaps["x"][:, imputed] = False
         counts["rows"] += int(np.hstack(list(gaps.values())).any(axis=1).sum())

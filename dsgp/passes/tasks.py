@@ -97,6 +97,9 @@ def _checked(rows: Rows, start: int, source: Source, drop: bool, imputed: tuple[
                 f"but this is {fields[name][i]}"
             )
     rows = rows.replace(number=np.arange(start, start + len(rows)))
+    if rows.weight is not None and not rows.weight.all():  # a row of no weight is no row
+        rows = rows.take(rows.weight != 0)
+        fields = rows.values()
     if all(np.isfinite(values).all() for values in fields.values()):
         return rows
 
@@ -115,7 +118,7 @@ def _checked(rows: Rows, start: int, source: Source, drop: bool, imputed: tuple[
     if schema.columns[column].kind == "text" if name == "x" else name == "y" and schema.labels:
         what = "is blank, or a level that training did not see"
     raise ValueError(
-        f"{source.locate(name, start + i, column)}: the value {what}. Mend the data, or pass "
+        f"{source.locate(name, rows.number[i], column)}: the value {what}. Mend the data, or pass "
         'missing="drop" (--missing drop) to leave such rows out'
         + (', or missing="impute" (--missing impute) to keep them' if name == "x" else "")
     )

@@ -40,10 +40,10 @@ class PowerTransform:
             raise ValueError("a transform's scale, or with no scale its centre, must be above 0")
 
     @classmethod
-    def of(cls, power: float, y: np.ndarray, positive: bool) -> Self:
+    def of(cls, power: float, rows: Rows, positive: bool) -> Self:
         """The transform that is centred on these targets, whatever wild values they have."""
-        low, middle, high = np.quantile(y, special.ndtr([-1, 0, 1])).tolist()
-        scale = (high - low) / 2 or float(np.std(y)) or 1.0
+        low, middle, high = rows.quantiles(rows.y, special.ndtr([-1, 0, 1])).tolist()
+        scale = (high - low) / 2 or float(np.std(rows.y)) or 1.0
         return cls(float(power), middle, None if positive else scale)
 
     @property
@@ -98,7 +98,7 @@ class PowerTransform:
         """Of transformed rows. A target that is out of range is refused."""
         problem = "is not above 0, as a Box-Cox or log target_transform needs"
         refuse_targets(rows.observed <= self.lowest, rows.replace(y=rows.observed), problem)
-        return float(self.log_slope(rows.observed).sum())
+        return float(rows.total(self.log_slope(rows.observed)))
 
     def total_log_jacobian(self, blocks: Iterable[Rows]) -> float:
         return sum(map(self.log_jacobian, blocks))

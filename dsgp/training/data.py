@@ -74,7 +74,7 @@ class TrainingData:
         self._trend = trend
         self.reader, self.scan, self.preparation, self.seed = reader, found, preparation, seed
         self.n_rows, self.n_sample = found.moments.n, len(found.sample)
-        order = np.argsort(found.sample.number)
+        order = found.order
         # Prepared in the source's order, so that an error names the first bad row.
         in_order = preparation.of_encoded(found.sample.take(order))
         #: In random order.
@@ -86,7 +86,7 @@ class TrainingData:
 
     def power_transform(self, power: float) -> PowerTransform:
         """Box-Cox if every target is above 0, or else Yeo-Johnson."""
-        return PowerTransform.of(power, self.scan.sample.y, self.scan.moments.low[-1] > 0)
+        return PowerTransform.of(power, self.scan.sample, self.scan.moments.low[-1] > 0)
 
     def transformed(self, transform: PowerTransform | None) -> "TrainingData":
         """The same rows under another transform, or none. It reads nothing.

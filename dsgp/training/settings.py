@@ -128,6 +128,10 @@ class Settings:
         if self.noise_variance == 0 and "noise" not in self.held:
             raise ValueError('a noise_variance of 0 cannot be learned from: add "noise" to fixed')
 
+    def check_weight(self, given: bool) -> None:
+        if given and not self.approximation.takes_weights:
+            raise ValueError(f'the method "{self.method}" does not take sample_weight')
+
     def check_exposure(self, given: bool) -> None:
         if given and self.likelihood_class.target != "count":
             raise ValueError(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 from dsgp.approximations.base import Approximation, Effort, Evaluation, Posterior
 from dsgp.approximations.basis import Parameters
@@ -15,6 +16,8 @@ from dsgp.passes import Passes
 
 @dataclass(frozen=True)
 class Collapsed(Approximation):
+    takes_weights: ClassVar[bool] = True
+
     method: Method
 
     def condition(self, passes: Passes, parameters: Parameters, effort: Effort) -> Posterior:

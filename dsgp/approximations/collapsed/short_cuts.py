@@ -113,8 +113,8 @@ class FastTwoPass(TwoPass):
         """Whether to sum k k' and whiten it once. It saves M^2 flops a row, but squares cond(L)."""
         parameters, n_rows = self.basis.parameters, self.passes.n_rows
         size, noise = len(parameters.inducing), parameters.noise_variance
-        if not parameters.likelihood.constant_noise:  # the risk follows from the least noise
-            return False
+        if self.passes.source.has_weight or not parameters.likelihood.constant_noise:
+            return False  # since the risk below would need the rows' largest precision
         long_enough = n_rows >= max(16 * size, _LATE_WHITENING_ENTRIES / size)
         if self.method.power or not (self.float64 and noise and long_enough):
             return False
@@ -142,8 +142,8 @@ def unwhitened_pass(basis: Basis, blocks: Iterable[Rows]) -> UnwhitenedSums:
     with basis.workspace() as space:
         for rows in blocks:
             w = 1 / parameters.likelihood.noise(rows)[0]
-            c += absorb(a, b, basis.cross(rows.x, space)[0], w, rows.y, space)
-            prior += np.sum(w * parameters.kernel.variances(rows.x)[0])
+            c += absorb(a, b, basis.cross(rows.x, space)[0], w, rows, space)
+            prior += rows.total(w * parameters.kernel.variances(rows.x)[0])
             n += len(rows)
     return UnwhitenedSums(a, b, c, prior, n)
 
@@ -163,9 +163,11 @@ def folded_pass(
             r = rows.y - alpha @ k
             variance = fold * diagonal - blas.column_dots(k, t)  # h + fold d
             blas.ger(t, alpha, r)
-            scale_columns(t, 1 / s)
-            gradients = row_gradients(gradients, backward, t, diagonal_backward, w * fold / -2)
-            gradients = added(gradients, noise_backward(w * (w * (r * r + variance) - 1) / 2))
+            scale_columns(t, rows.weighted(1 / s))
+            by_s = rows.weighted(w * (w * (r * r + variance) - 1) / 2)
+            g = rows.weighted(w * fold / -2)
+            gradients = row_gradients(gradients, backward, t, diagonal_backward, g)
+            gradients = added(gradients, noise_backward(by_s))
     return gradients
 
 

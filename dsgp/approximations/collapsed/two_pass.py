@@ -81,8 +81,8 @@ def first_pass(basis: Basis, method: Method, blocks: Iterable[Rows]) -> Posterio
         for rows in blocks:
             v, d, _, _ = basis.project_rows(rows, space)
             s = basis.parameters.likelihood.positive_noise(rows)
-            c += absorb(a, b, v, method.weight(d, s), rows.y, space)
-            c -= np.sum(method.penalty(d, s, method.power)[0])
+            c += absorb(a, b, v, method.weight(d, s), rows, space)
+            c -= rows.total(method.penalty(d, s, method.power)[0])
             total_d += d.sum()
             n += len(rows)
     return PosteriorSums(a.astype(float, copy=False), b, c, total_d, n)
@@ -109,22 +109,25 @@ def second_pass(
             e = w * (w * (r * r + h) - 1) / 2
             g = method.power * e - p_by_d
 
+            w, g, by_s = map(rows.weighted, (w, g, e - p_by_s))
             by_k = derivative_by_k(t, basis, v, m, w * r, w, g, space)
             accumulate(matrix, by_k, v, w, g)
             gradients = add_block_gradients(gradients, projection, by_k, g)
-            gradients = added(gradients, noise_backward(e - p_by_s))
-            penalty += np.sum(p)
+            gradients = added(gradients, noise_backward(by_s))
+            penalty += rows.total(p)
     return GradientSums(gradients, matrix.astype(float, copy=False), penalty)
 
 
 def absorb(
-    a: np.ndarray, b: np.ndarray, v: np.ndarray, w: Any, y: np.ndarray, space: Workspace
+    a: np.ndarray, b: np.ndarray, v: np.ndarray, w: Any, rows: Rows, space: Workspace
 ) -> float:
     """Add a block to A and b, and return its share of c but for the penalty."""
-    wy = w * y
-    b += v @ wy.astype(v.dtype, copy=False)
+    wy = w * rows.y
+    c = rows.total(np.log(w / (2 * np.pi)) - wy * rows.y) / 2
+    b += v @ rows.weighted(wy).astype(v.dtype, copy=False)
+    w = rows.weighted(w)
     add_outer(a, v if v.flags.writeable or not np.ndim(w) else space.copy(v), w)
-    return (np.log(w / (2 * np.pi)) - wy * y).sum() / 2
+    return c
 
 
 def derivative_by_k(

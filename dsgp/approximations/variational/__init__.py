@@ -19,6 +19,7 @@ class Variational(Approximation):
     """The objective is the bound at its best q, which natural gradients find anew each time."""
 
     iterative: ClassVar[bool] = True
+    takes_weights: ClassVar[bool] = True
 
     def condition(self, passes: Passes, parameters: Parameters, effort: Effort) -> Posterior:
         return maximise(passes, parameters, effort, gradient=False).posterior

@@ -51,7 +51,7 @@ def site_pass(basis: Basis, previous: Posterior | None, blocks: Iterable[Rows]) 
                     mean, variance = moments[0][k], moments[1][k]
                 else:
                     mean, variance = factor.initial_latent(seen), np.array(_INITIAL_VARIANCE)
-                found = factor.expected(seen, mean, variance)
+                found = factor.expected(seen, mean, variance).weighted(rows)
                 b[k] += v @ (found.by_mean + found.w * mean)
                 scratch[:] = v
                 add_outer(a[k], scratch, found.w)
@@ -75,7 +75,7 @@ def bound_pass(
             for k in np.ndindex(likelihood.latent_shape):
                 factor, seen = likelihood.factor(rows, k)
                 np.matmul(b_inverse[k], v, out=t)
-                found = factor.expected(seen, m[k] @ v, d + blas.column_dots(v, t))
+                found = factor.expected(seen, m[k] @ v, d + blas.column_dots(v, t)).weighted(rows)
                 mean_gradient[k] += v @ found.by_mean
                 expected += found.value.sum()
                 scratch[:] = v
