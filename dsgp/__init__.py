@@ -12,9 +12,10 @@ _HOMES = {
     "SparseGP": "dsgp.estimators.sparse",
     "SparseGPClassifier": "dsgp.estimators.non_gaussian",
     "SparseGPPoissonRegressor": "dsgp.estimators.non_gaussian",
+    "cross_validate": "dsgp.validation.folds",
     "load": "dsgp.estimators.loading",
     "open_data": "dsgp.data",
-    "walk_forward": "dsgp.estimators.validation",
+    "walk_forward": "dsgp.validation.windows",
 }
 _MODULES = ("kernels", "plot")
 

@@ -27,6 +27,8 @@ class Source(ABC):
     locations: Sequence[Any] = ()
     #: The `Dataset` that the columns were picked from, if any, which may hold others.
     dataset: Any = None
+    #: The `Options` that it was read with.
+    options: Any = None
     #: Where the rows are those of several files in turn, each file's name and count of rows.
     files: Sequence[tuple[str, int]] = ()
 

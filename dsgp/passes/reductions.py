@@ -1,12 +1,13 @@
 """Small sums over blocks that identify, sample and count rows."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from dsgp.data.subset import Selection
 from dsgp.rows import Rows
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -68,21 +69,16 @@ def distinct_rows(n_inputs: int, most: int, blocks: Iterable[Rows]) -> Distinct:
     return sum((Distinct(block.x) for block in blocks), Distinct(np.empty((0, n_inputs)), most))
 
 
-def count_between(intervals: np.ndarray, blocks: Iterable[Rows]) -> list[list[int]]:
-    """For each block: its first row, the row after its last, and its count in each interval."""
-    low, high = intervals.T
+def count_picked(picks: Sequence[Selection], blocks: Iterable[Rows]) -> list[list[int]]:
+    """For each block: its first row, the row after its last, and its count in each selection."""
     return [
-        [
-            block.number[0],
-            block.number[-1] + 1,
-            *np.sum((block.x >= low) & (block.x <= high), axis=0),
-        ]
+        [block.number[0], block.number[-1] + 1, *(pick(block.x).sum() for pick in picks)]
         for block in blocks
     ]
 
 
 def used_levels(columns: list[int], blocks: Iterable[Rows]) -> dict[int, Distinct]:
-    """The codes that occur in each of these text columns."""
+    """The codes that occur in each of these text columns, and NaN if it has a blank."""
     found = {column: Distinct(np.empty(0)) for column in columns}
     for block in blocks:
         found = {column: codes + Distinct(block.x[:, column]) for column, codes in found.items()}

@@ -213,6 +213,10 @@ class Dataset(ABC):
     def columns(self, names: Sequence[str], known: Mapping[str, Column]) -> list[list[Ref]]:
         """The columns under each name. `known` holds those whose kind is already settled."""
 
+    def beside(self, names: Sequence[str]) -> list[list[Ref]]:
+        """Further columns, with a value for each of the rows that `columns` gave."""
+        return self.columns(names, {})
+
     @abstractmethod
     def verbatim(self, name: str) -> Iterator[Any]:
         """A column as it is stored, in consecutive NumPy, pandas or Arrow arrays, for an output."""

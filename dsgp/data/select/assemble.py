@@ -54,6 +54,7 @@ class FieldSource(Source):
     def parts(self, ranges: Sequence[Range]) -> tuple[dict[Any, Any], list[Any]]:
         bare = copy(self)
         bare.fields, bare.grid, bare.dataset, bare.locations, bare.files = [], None, None, (), ()
+        bare.options = None
         cuts: list[Any] = [(*r, *(field.cut(*r) for field in self.fields)) for r in ranges]
         if self.readable:
             return {}, [_part(bare, *cut) for cut in cuts]

@@ -80,7 +80,7 @@ def as_source(
     refs = matching.as_trained(refs, schema, opened.label)
     columns = {"x": refs["x"]} | {ROLES[role]: refs[role] for role in values}
     source = FieldSource(schema, columns | {ROLES[r]: value for r, value in constants.items()})
-    source.grid = getattr(opened, "grid", None)
+    source.grid, source.options = getattr(opened, "grid", None), options
     source.dataset = opened if isinstance(opened, Dataset) else None
     source.files = list(zip(map(str, opened.locations), opened.rows_per_file, strict=False))
     source.locations = [place for part in (opened, *source.fields) for place in part.locations]
@@ -157,7 +157,7 @@ def _bind(
     for role, value in values.items():
         refs[role] = [ref for name in column_names(value) for ref in found[name]]
         if not refs[role]:
-            beside = _open_beside(value, opened, role, options, labels and role == "y")
+            beside = open_beside(value, opened, role, options, labels and role == "y")
             refs[role] = _all_columns(beside, role, schema, labels)
         _check_role(refs[role], role, labels)
     return as_declared(refs, options)
@@ -173,8 +173,8 @@ def _known(
     return {name: trained.get(name, Column(name)) for name in names}
 
 
-def _open_beside(
-    value: Any, opened: Dataset | Field, role: Role, options: Options, labels: bool
+def open_beside(
+    value: Any, opened: object, role: str, options: Options, labels: bool
 ) -> Dataset | Field:
     """An array that was passed beside the data. One in the shape of its grid is flattened."""
     grid = getattr(opened, "grid", None)

@@ -110,6 +110,13 @@ class Variables(Dataset):
         self.grid = grid if len(dims) > 1 or grid.variables or not self.handle else None
         return [self._field(name, dims, known).refs for name in names]
 
+    def beside(self, names: Sequence[str]) -> list[list[Ref]]:
+        dims = self._rows.dims
+        for name in names:
+            if extra := [dim for dim in self._dims(name) if dim not in dims]:
+                raise ValueError(f"{name!r} varies along {extra}, as no input does")
+        return [self._field(name, dims, {}).refs for name in names]
+
     def _grid_dims(self, names: Sequence[str]) -> list[str]:
         """The dimensions that the names use, in the order of the first variable that has all."""
         used = dict.fromkeys(dim for name in names for dim in self._dims(name))

@@ -1,38 +1,45 @@
-"""The rows of a source whose time lies in an interval, as a source of their own."""
+"""Some of a source's rows, picked by their keys, as a source of their own."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from dsgp.data.readers.fields import recode
+from dsgp.data.readers.fields import BATCH_VALUES, recode
 from dsgp.data.schema import Schema
 from dsgp.data.source import Part, Range, Rows, Source
 
-
-@dataclass(frozen=True)
-class Selection:
-    """Times from `first` to `last`, both included, and the inputs of `schema`."""
-
-    first: float
-    last: float
-    schema: Schema
+#: From (n, K) keys to the (n,) mask of the rows that are picked. A blank key is never picked.
+Selection = Callable[[np.ndarray], np.ndarray]
 
 
-class Window(Source):
-    """`times` has one column. `segments` lists (start, stop, rows selected) for runs of rows."""
+class RowNumbers(Source):
+    """One column, of each row's position."""
+
+    in_memory = True
+
+    def __init__(self, n_rows: int) -> None:
+        self.n_rows, self.schema = n_rows, Schema.unnamed(1)
+
+    def read(self, start: int, stop: int) -> Iterator[Rows]:
+        for first in range(start, stop, BATCH_VALUES):
+            yield Rows(np.arange(first, min(first + BATCH_VALUES, stop), dtype=float)[:, None])
+
+
+class Subset(Source):
+    """`segments` lists (start, stop, rows picked) for runs of rows. `schema` may lack levels."""
 
     def __init__(
-        self, source: Source, times: Source, selection: Selection, segments: np.ndarray
+        self, source: Source, keys: Source, pick: Selection, segments: np.ndarray, schema: Schema
     ) -> None:
-        self._source, self._times, self._selection = source, times, selection
+        self._source, self._keys, self._pick = source, keys, pick
         self._segments = segments[segments[:, 2] > 0]
         self._ends = np.cumsum(self._segments[:, 2])
-        self.n_rows, self.schema = int(self._ends[-1]), selection.schema
+        self.n_rows, self.schema = int(self._ends[-1]), schema
         self.has_variance = source.has_variance
         self.has_weight, self.has_exposure = source.has_weight, source.has_exposure
-        self.in_memory = source.in_memory and times.in_memory
+        self.in_memory = source.in_memory and keys.in_memory
 
     def read(self, start: int, stop: int) -> Iterator[Rows]:
         return iter(self.parts([(start, stop)])[1][0])
@@ -45,9 +52,10 @@ class Window(Source):
             low, high = np.searchsorted(self._ends, [start, stop - 1], side="right")
             covers.append((int(self._segments[low, 0]), int(self._segments[high, 1])))
             cuts.append((int(self._ends[low] - self._segments[low, 2]), covers[-1][0], start, stop))
-        (graph, rows), (more, times) = self._source.parts(covers), self._times.parts(covers)
+        (graph, rows), (more, keys) = self._source.parts(covers), self._keys.parts(covers)
         jobs: list[Any] = [
-            (*pair, self._selection, *cut) for *pair, cut in zip(rows, times, cuts, strict=True)
+            (*pair, self._pick, self.schema, *cut)
+            for *pair, cut in zip(rows, keys, cuts, strict=True)
         ]
         if graph or more:
             return graph | more, [Task(None, _part, *job) for job in jobs]
@@ -63,17 +71,17 @@ def with_levels(schema: Schema, codes: Mapping[int, np.ndarray]) -> Schema:
 
 
 class _Cover(Source):
-    """One task's share of a window: it starts at the window's row `offset`, the source's `row`."""
+    """One task's share of a subset: it starts at the subset's row `offset`, the source's `row`."""
 
     def __init__(
-        self, rows: Part, times: Part, selection: Selection, offset: int, row: int
+        self, rows: Part, keys: Part, pick: Selection, schema: Schema, offset: int, row: int
     ) -> None:
-        self._rows, self._times, self._selection = rows, times, selection
-        self._offset, self._row, self.schema = offset, row, selection.schema
+        self._rows, self._keys, self._pick = rows, keys, pick
+        self._offset, self._row, self.schema = offset, row, schema
 
     def _positions(self) -> np.ndarray:
-        times = np.concatenate([rows.x[:, 0] for rows in self._times])
-        return np.flatnonzero((times >= self._selection.first) & (times <= self._selection.last))
+        masks = [np.isfinite(keys.x).all(axis=1) & self._pick(keys.x) for keys in self._keys]
+        return np.flatnonzero(np.concatenate(masks))
 
     def read(self, start: int, stop: int) -> Iterator[Rows]:
         positions, seen = self._positions()[start - self._offset : stop - self._offset], 0
@@ -83,7 +91,7 @@ class _Cover(Source):
             yield rows.replace(x=self._recoded(rows.x))
 
     def _recoded(self, x: np.ndarray) -> np.ndarray:
-        """x, changed in place to the window's codes. A level that it lacks counts as missing."""
+        """x, changed in place to the subset's codes. A level that it lacks counts as missing."""
         pairs = zip(self._rows.source.schema.columns, self.schema.columns, strict=True)
         for i, (column, wanted) in enumerate(pairs):
             if column.levels != wanted.levels:
@@ -95,7 +103,6 @@ class _Cover(Source):
         return self._rows.source.locate(role, row, column)
 
 
-def _part(
-    rows: Part, times: Part, selection: Selection, offset: int, row: int, start: int, stop: int
-) -> Part:
-    return Part(_Cover(rows, times, selection, offset, row), start, stop)
+def _part(*arguments: Any) -> Part:
+    """From `_Cover`'s arguments, then the range of the subset's rows."""
+    return Part(_Cover(*arguments[:-2]), *arguments[-2:])
