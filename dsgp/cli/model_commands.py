@@ -28,7 +28,12 @@ _METHODS = ["tight", "vfe", "fitc", "pep", "dtc", "sor", "svgp"]
 @options.data
 @click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")
 @click.option(
-    "-m", "--n-inducing", type=click.IntRange(1), default=256, metavar="M", help="Inducing points."
+    "-m",
+    "--n-inducing",
+    type=options.count_or_auto,
+    default=256,
+    metavar="M",
+    help="Inducing points, or auto.",
 )
 @click.option(
     "--method",

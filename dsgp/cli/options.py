@@ -42,6 +42,11 @@ def name_or_number(_context: object, _option: object, text: str | None) -> str |
     return text
 
 
+def count_or_auto(text: str | int) -> int | str:
+    """An option's type. The estimator checks the count."""
+    return text if text == "auto" else int(text)
+
+
 def stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in reversed(options):

@@ -22,7 +22,7 @@ class _NonGaussian(Estimator):
 
     def __init__(
         self,
-        n_inducing: int = 256,
+        n_inducing: int | str = 256,
         *,
         batch_size: int | str = "auto",
         kernel: Kernel | str | None = None,

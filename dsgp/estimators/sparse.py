@@ -14,8 +14,9 @@ class SparseGP(Regressor):
 
     Parameters
     ----------
-    n_inducing : int
-        M. It is capped at the number of distinct rows.
+    n_inducing : int or "auto"
+        M. It is capped at the number of distinct rows. "auto" doubles it, up to 1,024, until the
+        score of held-out rows stops improving.
     method : {"tight", "vfe", "fitc", "pep", "dtc", "sor", "svgp"}
         The approximation: Titsias's bounds of 2025 and 2009, Snelson and Ghahramani's SPGP,
         Power EP, the projected process, the subset of regressors, or "vfe" trained on minibatches.
@@ -23,9 +24,10 @@ class SparseGP(Regressor):
         For "pep": from near 0, which is "vfe", to 1, which is "fitc".
     batch_size : int or "auto"
         For "svgp": the rows in a minibatch.
-    kernel : dsgp.kernels.Kernel, optional
+    kernel : dsgp.kernels.Kernel or "auto", optional
         By default, squared exponential with a lengthscale for each input. Values given to the
-        kernel are the start; the others are found from the data.
+        kernel are the start; the others are found from the data. "auto" chooses a kernel by the
+        score of held-out rows.
     noise : {"gaussian", "varying", "student-t", "auto"}
         Noise of one size, of a size that depends on the inputs, or with heavy tails, which all but
         ignores wild targets. "auto" takes the first unless another is clearly better.
@@ -77,7 +79,7 @@ class SparseGP(Regressor):
 
     def __init__(
         self,
-        n_inducing: int = 256,
+        n_inducing: int | str = 256,
         *,
         method: str = "tight",
         pep_power: float = 0.5,

@@ -27,7 +27,8 @@ def warm_started(settings: Settings, previous: Model) -> Settings:
         start["noise_variance"] = found.noise_variance
     if kept("noise", "noise_variance") and settings.noise != "gaussian":
         start["noise"] = found.likelihood
-    capped = isinstance(settings.inducing, str) and len(found.inducing) != settings.n_inducing
+    sizes = "auto", len(found.inducing)
+    capped = isinstance(settings.inducing, str) and settings.n_inducing not in sizes
     if kept("inducing", "n_inducing") and settings.approximation.has_inducing and not capped:
         start["inducing"] = previous.inducing
     return replace(settings, **start)

@@ -6,7 +6,7 @@ from scipy import optimize
 
 from dsgp.likelihoods import NOISES, Likelihood
 from dsgp.preparation.transform import POWERS
-from dsgp.training import staged
+from dsgp.training import automatic, staged
 from dsgp.training.controls import Controls, Result, Status
 from dsgp.training.data import TrainingData
 from dsgp.training.settings import Settings
@@ -39,6 +39,7 @@ def train(settings: Settings, data: TrainingData, controls: Controls, warm: bool
         replace(settings, likelihood=noise).approximation.check_size(data.n_rows, 0)
         last = settings.noise.values() if isinstance(settings.noise, Likelihood) else {}
         settings, data = replace(settings, likelihood=noise), data.with_noise(NOISES[noise], last)
+    settings = automatic.settled(settings, data, controls)
     return staged.train(settings, data, controls, warm)._replace(data=data)
 
 
@@ -49,7 +50,7 @@ class Pilot:
         self, settings: Settings, data: TrainingData, controls: Controls, noise: str
     ) -> None:
         controls.show(Status("choosing the noise and transform"))
-        self.data = data.head(_ROWS).with_noise(NOISES[noise], {})
+        self.data = data.subset(slice(_ROWS)).with_noise(NOISES[noise], {})
         self.clear_gain = _CLEAR_GAIN + _CLEAR_GAIN_A_ROW * self.data.n_rows
         self._best, self._warm = -float("inf"), False
         self._settings = replace(
@@ -63,9 +64,7 @@ class Pilot:
             max_iter=_ITERATIONS,
             tol=1e-4,
         )
-        # The pilots have half of any time limit, unless the fit must be able to repeat them.
-        limit = None if controls.checkpoint or controls.max_time is None else controls.max_time / 2
-        self._controls = Controls(limit, began=controls.began)
+        self._controls = controls.for_trials()
 
     def score(self, data: TrainingData) -> float:
         """The log objective of the targets in their own units, plus the noise's log prior."""

@@ -39,6 +39,14 @@ class Controls:
     def elapsed(self) -> float:
         return time.monotonic() - self.began
 
+    def for_trials(self) -> "Controls":
+        """For the small fits that make a choice before training, which nobody watches.
+
+        They have half of any time limit, unless the fit must be able to repeat them.
+        """
+        limit = None if self.checkpoint or self.max_time is None else self.max_time / 2
+        return Controls(limit, began=self.began)
+
     def out_of_time(self, needed: float = 0.0) -> bool:
         """Whether the time is too short for work of `needed` seconds and one more read."""
         return self.max_time is not None and self.elapsed + needed + self.reading > self.max_time

@@ -108,9 +108,9 @@ class TrainingData:
         preparation = replace(self.preparation, likelihood=likelihood.with_values(values))
         return self._refitted(self.scan, preparation)
 
-    def head(self, n: int) -> "TrainingData":
-        """The first n rows of the sample, as if they were all the rows."""
-        rows = self.scan.sample.take(slice(n))
+    def subset(self, index: slice | np.ndarray) -> "TrainingData":
+        """These rows of the sample, as if they were all the rows."""
+        rows = self.scan.sample.take(index)
         # It keeps the least and greatest values of all rows, which decide the kind of transform.
         ends = {"low": self.scan.moments.low, "high": self.scan.moments.high}
         moments = Moments.of(rows.x, rows.y, rows.weight)

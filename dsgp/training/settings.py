@@ -17,6 +17,8 @@ from dsgp.preparation.transform import PowerTransform, transform_from_record
 from dsgp.preparation.trend import TRENDS
 from dsgp.training.inducing import STRATEGIES
 
+#: The budget of `n_inducing="auto"`.
+MOST_AUTO_INDUCING = 1024
 #: These say when to stop or what to show, not what the model is.
 _INCIDENTAL = ("max_iter", "tol", "max_time", "verbose", "warm_start")
 #: The methods that are defined for Gaussian noise alone.
@@ -32,7 +34,7 @@ class Settings:
     """
 
     likelihood: str = "gaussian"
-    n_inducing: int = 256
+    n_inducing: int | str = 256
     method: str = "tight"
     pep_power: float = 0.5
     batch_size: int | str = "auto"
@@ -86,9 +88,10 @@ class Settings:
         return self.kernel if isinstance(self.kernel, Kernel) else SquaredExponential()
 
     def inducing_count(self, n_rows: int) -> int:
-        """M, unless the rows turn out to have fewer distinct inputs."""
+        """M, unless the rows turn out to have fewer distinct inputs. For "auto", the most."""
         given = isinstance(self.inducing, np.ndarray)
-        return len(self.inducing) if given else min(self.n_inducing, n_rows)
+        most = MOST_AUTO_INDUCING if self.n_inducing == "auto" else int(self.n_inducing)
+        return len(self.inducing) if given else min(most, n_rows)
 
     def check(self) -> None:
         if self.method != "exact":
@@ -113,7 +116,7 @@ class Settings:
                 f'kernel must be from dsgp.kernels, such as Matern32(), or "auto", '
                 f"not {self.kernel!r}"
             )
-        at_least("n_inducing", self.n_inducing, Integral, 1)
+        at_least("n_inducing", self.n_inducing, Integral, 1, "auto")
         at_least("batch_size", self.batch_size, Integral, 1, "auto")
         at_least("max_iter", self.max_iter, Integral, 0, None)
         at_least("dispersion", self.dispersion, Real, 0, "auto", None)

@@ -1,0 +1,106 @@
+"""`kernel="auto"` and `n_inducing="auto"` for a staged fit, chosen by scores on held-out rows."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from dsgp.approximations import Parameters
+from dsgp.kernels import (
+    Anisotropic,
+    Kernel,
+    Matern12,
+    Matern32,
+    Matern52,
+    SquaredExponential,
+    Warped,
+)
+from dsgp.training.controls import Controls, Status
+from dsgp.training.data import TrainingData
+from dsgp.training.holdout import Holdout, Trial
+from dsgp.training.settings import MOST_AUTO_INDUCING, Settings
+
+#: Kernels are compared with at most this many inducing points, on this many times a race's rows.
+_KERNEL_POINTS, _KERNEL_RACES = 128, 2
+#: A full metric has D^2 parameters, and is tried for at most this many inputs.
+_MOST_MIXED = 64
+#: In standard deviations: the longest lengthscale from which a candidate starts.
+_LONGEST_START = 100.0
+#: Counts of inducing points are compared on at most this many rows.
+_SIZE_ROWS = 2**14
+#: The counts double from the first. Those up to the second are all tried, since a function's
+#: detail may show only once there are enough points to follow it.
+_FEWEST_POINTS, _ALWAYS_TRIED = 16, 256
+
+
+def settled(settings: Settings, data: TrainingData, controls: Controls) -> Settings:
+    """The settings with a kernel and a count of inducing points in place of "auto"."""
+    if settings.automatic_kernel:
+        controls.show(Status("choosing the kernel"))
+        settings = _with_kernel(settings, data, controls.for_trials())
+    if settings.n_inducing == "auto" and isinstance(settings.inducing, str):
+        controls.show(Status("choosing n_inducing"))
+        settings = replace(settings, n_inducing=_best_size(settings, data, controls.for_trials()))
+    return settings
+
+
+def _with_kernel(settings: Settings, data: TrainingData, controls: Controls) -> Settings:
+    """The plain kernel, unless another is clearly better. That one starts where its trial ended."""
+    settings = replace(settings, kernel=None)
+    size = min(settings.inducing_count(data.n_rows), _KERNEL_POINTS)
+    rows = _KERNEL_RACES * settings.approximation.race_rows(size)
+    holdout = Holdout.of(data, rows, controls)
+    if not holdout.folds or settings.max_iter == 0 or "kernel" in settings.held:
+        return settings
+    small = replace(settings, n_inducing=size)
+    plain = holdout.trial(lambda fold: small)
+
+    def start(kernel: Kernel, fold: int) -> Settings:
+        found, hint = plain.parameters[fold], holdout.folds[fold][0].hint
+        inverse = found.kernel.sensitivity(len(hint.spread)) * hint.scale
+        stretch = 1 / np.maximum(inverse, 1 / _LONGEST_START)
+        kernel = kernel.resolve(replace(hint, stretch=stretch, variance=found.prior_variance))
+        return _starting_at(replace(found, kernel=kernel), small, data)
+
+    def tried(kernel: Kernel) -> Trial:
+        return plain if controls.out_of_time() else holdout.trial(partial(start, kernel))
+
+    shapes = [lambda k: k, Warped]
+    if 1 < len(data.hint.spread) <= _MOST_MIXED:
+        shapes += [Anisotropic, lambda k: Warped(Anisotropic(k))]
+    best, shape = plain, shapes[0]
+    for each in shapes[1:]:
+        if (trial := tried(each(SquaredExponential()))).score > best.score:
+            best, shape = trial, each
+    for base in (Matern52, Matern32, Matern12):
+        if (trial := tried(shape(base()))).score <= best.score:
+            break
+        best = trial
+    if not best.clearly_beats(plain) or best.squared_error.mean() > plain.squared_error.mean():
+        return settings
+    return _starting_at(best.parameters[0], settings, data)
+
+
+def _starting_at(found: Parameters, settings: Settings, data: TrainingData) -> Settings:
+    """The settings with those of the found values that the user has left to be learned."""
+    settings = replace(settings, kernel=found.kernel)
+    if "noise" not in settings.held and "noise_variance" in found.likelihood.learned:
+        settings = replace(settings, noise_variance=found.noise_variance)
+    free = settings.approximation.has_inducing and "inducing" not in settings.held
+    if free and len(found.inducing) == settings.n_inducing:
+        settings = replace(settings, inducing=found.inducing + data.preparation.trend.origin)
+    return settings
+
+
+def _best_size(settings: Settings, data: TrainingData, controls: Controls) -> int:
+    holdout = Holdout.of(data, _SIZE_ROWS, controls)
+    best, chosen, size = None, _ALWAYS_TRIED, _FEWEST_POINTS
+    while holdout.folds and size <= MOST_AUTO_INDUCING and not controls.out_of_time():
+        trial = holdout.trial(lambda fold, size=size: replace(settings, n_inducing=size))  # type: ignore[misc]
+        if best is None or trial.clearly_beats(best):
+            best, chosen = trial, size
+        has_every_input = len(trial.parameters[0].inducing) < size
+        if has_every_input or (size >= _ALWAYS_TRIED and size > chosen):
+            break
+        size *= 2
+    return chosen
