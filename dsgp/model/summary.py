@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dsgp.display import printable
+from dsgp.kernels import Kernel
 from dsgp.model.diagnosis import STOP_REASONS, notes, relevance
 from dsgp.model.fitted import Model
 
@@ -15,6 +16,16 @@ Row = tuple[str, ...]
 _HEADER = ("input", "relevance", "lengthscale")
 #: The inputs that are listed in full, and the width of the text.
 _LISTED, _WIDTH = 16, 96
+_KERNEL_WORDS = {
+    "SquaredExponential": "a very smooth kernel (squared exponential)",
+    "Matern52": "a smooth kernel (Matern 5/2)",
+    "Matern32": "a fairly rough kernel (Matern 3/2)",
+    "Matern12": "a rough kernel (Matern 1/2)",
+    "Anisotropic": "a full metric",
+    "Warped": "warped inputs",
+    "Sphere": "distance on the globe",
+    "Periodic": "cycles",
+}
 
 
 def facts(model: Model) -> dict[str, Any]:
@@ -83,11 +94,28 @@ def _overview(model: Model) -> list[Row]:
             + (f", with the target {model.schema.target}" if model.schema.target else ""),
         ),
         *([("transform", model.transform.describe())] if model.transform else []),
+        *([("chosen", chosen)] if (chosen := _chosen(model)) else []),
         ("kernel", repr(parameters.kernel)),
         (heading, noise + known),
         ("objective", f"{objective:,.3f} ({objective / report.n_rows:.4f} a row)"),
         ("stopped", f"after {report.seconds:.1f} s, because {STOP_REASONS[report.stop_reason]}"),
     ]
+
+
+def _chosen(model: Model) -> str:
+    """What "auto" chose for the kernel and the inducing points."""
+    settings, parameters = model.settings, model.posterior.parameters
+    words = list(dict.fromkeys(_kernel_words(parameters.kernel))) * settings.automatic_kernel
+    if settings.n_inducing == "auto":
+        words.append(f"{len(parameters.inducing):,} inducing points")
+    return ", ".join(words)
+
+
+def _kernel_words(kernel: Kernel) -> list[str]:
+    """For each part of the kernel, the innermost first."""
+    own = _KERNEL_WORDS.get(type(kernel).__name__)
+    inner = [words for _, part in kernel._parts() for words in _kernel_words(part)]
+    return [*inner, own] if own else inner
 
 
 def _inputs(model: Model) -> list[Row]:

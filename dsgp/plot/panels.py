@@ -35,6 +35,7 @@ def effects(
     """Draw the mean and the function's 95% band as each column varies and the others are held.
 
     Of text with many levels, some are drawn, from the lowest mean target to the highest.
+    With more than two classes, each one's probability is drawn, and no band.
 
     Parameters
     ----------
@@ -65,6 +66,9 @@ def effects(
         label(panel.xaxis, column)
     for panel in panels[::_ACROSS]:
         panel.set_ylabel(model.likelihood.mean_name(model.schema.target or "y"), **PLAIN)
+    if model.likelihood.latent_shape:
+        for text in panels[0].legend(fontsize="small").get_texts():
+            text.set(**PLAIN)
     return panels
 
 
@@ -80,9 +84,9 @@ def _panels(count: int) -> "list[Axes]":
 
 
 def _curve(ax: "Axes", model: Model, view: Slice, values: np.ndarray) -> None:
-    found, x = predictive(model, view.rows(values[:, None])), placed(view.free[0], values)
-    (line,) = ax.plot(x, found.mean)
-    ax.fill_between(x, *found.quantile(_BAND), color=line.get_color(), alpha=0.3, lw=0)
+    x = placed(view.free[0], values)
+    if (band := _draw_mean(ax, model, x, view.rows(values[:, None]), "-")) is not None:
+        ax.fill_between(x, *band, color=ax.lines[-1].get_color(), alpha=0.3, lw=0)
 
 
 def _levels(ax: "Axes", model: Model, view: Slice, column: Column) -> None:
@@ -92,9 +96,20 @@ def _levels(ax: "Axes", model: Model, view: Slice, column: Column) -> None:
         shown = np.argsort(inputs[:, 0], kind="stable")[spaced]
     x = np.tile(view.point, (len(shown), 1))
     x[:, inputs_of(model, column)] = inputs[shown]
-    found, across = predictive(model, x), np.arange(len(shown))
-    (line,) = ax.plot(across, found.mean, "o")
-    ax.vlines(across, *found.quantile(_BAND), color=line.get_color())
+    across = np.arange(len(shown))
+    if (band := _draw_mean(ax, model, across, x, "o")) is not None:
+        ax.vlines(across, *band, color=ax.lines[-1].get_color())
     names = [printable(column.levels[i]) for i in shown]
     ax.set_xticks(across, names, rotation=45, ha="right", rotation_mode="anchor", **PLAIN)
     ax.set_xmargin(0.1)
+
+
+def _draw_mean(ax: "Axes", model: Model, across: np.ndarray, x: np.ndarray, style: str) -> Any:
+    """Draw the mean at the inputs x. Returns the (2, n) ends of its band, if it has one."""
+    found: Any = predictive(model, x)
+    if not model.likelihood.latent_shape:
+        ax.plot(across, found.mean, style)
+        return found.quantile(_BAND)
+    classes: Any = model.likelihood
+    ax.plot(across, found.probabilities, style, label=[printable(str(c)) for c in classes.labels])
+    return None

@@ -31,10 +31,22 @@ _SIZE_ROWS = 2**14
 #: The counts double from the first. Those up to the second are all tried, since a function's
 #: detail may show only once there are enough points to follow it.
 _FEWEST_POINTS, _ALWAYS_TRIED = 16, 256
+#: The settings that a choice may change.
+_CHOSEN = "kernel", "n_inducing", "noise_variance", "inducing"
 
 
 def settled(settings: Settings, data: TrainingData, controls: Controls) -> Settings:
     """The settings with a kernel and a count of inducing points in place of "auto"."""
+    if not (controls.checkpoint and "auto" in (settings.kernel, settings.n_inducing)):
+        return _chosen(settings, data, controls)
+    record = controls.checkpoint.remembered(
+        "chosen", lambda: _chosen(settings, data, controls).to_record()
+    )
+    found = Settings.from_record(record)
+    return replace(settings, **{name: getattr(found, name) for name in _CHOSEN})
+
+
+def _chosen(settings: Settings, data: TrainingData, controls: Controls) -> Settings:
     if settings.automatic_kernel:
         controls.show(Status("choosing the kernel"))
         settings = _with_kernel(settings, data, controls.for_trials())

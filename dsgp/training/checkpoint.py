@@ -1,6 +1,7 @@
 """The optimiser's state on disk, replaced after every evaluation."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,11 @@ class Checkpoint:
                 f"the checkpoint in {self.folder} was made from {what} (it differs in "
                 f"{', '.join(different)}): name another folder, or delete this one to start again"
             )
+
+    def remembered(self, name: str, find: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """A record that a new fit finds, and that a resumed one reads back."""
+        self._identity[name] = self.stored(name) or find()
+        return self._identity[name]
 
     def save(self, state: dict[str, Any]) -> None:
         archive.write(self._path, _KIND, _VERSION, {"identity": self._identity, "state": state})

@@ -127,8 +127,9 @@ class TrainingData:
         return self.new_passes(self.n_rows, SCAN_SIZE).reduce(transform.total_log_jacobian, cost=0)
 
     def _refitted(self, found: DataScan, preparation: Preparation) -> "TrainingData":
-        trend = preparation.trend.refit(self._trend, self._moments(found, preparation))
-        preparation = replace(preparation, trend=trend)
+        if preparation.likelihood.target == "number":
+            trend = preparation.trend.refit(self._trend, self._moments(found, preparation))
+            preparation = replace(preparation, trend=trend)
         return TrainingData(self.reader, found, preparation, self.seed, self._trend)
 
     def _moments(self, found: DataScan, preparation: Preparation) -> Moments:

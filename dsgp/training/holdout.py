@@ -28,7 +28,8 @@ _FEWEST_ROWS = 30
 class Trial(NamedTuple):
     #: What was learned in each fold.
     parameters: list[Parameters]
-    #: (n,) at each held-out row: the log density of its target, and the squared error of a number.
+    #: (n,) at each held-out row: the log density of its target, and its squared error. That is 0
+    #: for classes and for counts, and where wild targets are expected.
     log_density: np.ndarray
     squared_error: np.ndarray
 
@@ -57,7 +58,10 @@ class Holdout:
         rows, folds = np.arange(min(n, most_fitted + held)), []
         for fold in range(min(-(-_ENOUGH_ROWS // held), len(rows) // held)):
             scored = rows // held == fold
-            folds.append((data.subset(rows[~scored]), data.sample.take(rows[scored])))
+            fitted = data.subset(rows[~scored])
+            folds.append(
+                (fitted, fitted.preparation.of_encoded(data.scan.sample.take(rows[scored])))
+            )
         return cls(folds, controls)
 
     def trial(self, settings_for: Callable[[int], Settings]) -> Trial:
@@ -69,8 +73,13 @@ class Holdout:
             settings = replace(settings, max_iter=most, tol=_TOLERANCE)
             posterior = staged.train(settings, data, self.controls, warm=False).posterior
             predictive = posterior.predictive(rows, 0.0, noisy=True)
-            is_number = posterior.parameters.likelihood.target == "number"
+            likelihood, weight = posterior.parameters.likelihood, _relative_weights(rows)
+            has_error = likelihood.target == "number" and not likelihood.robust
             found.append(posterior.parameters)
-            densities.append(predictive.log_density(rows.y))
-            errors.append((rows.y - predictive.mean) ** 2 if is_number else np.zeros(len(rows)))
+            densities.append(weight * predictive.log_density(rows.y))
+            errors.append(weight * (rows.y - predictive.mean) ** 2 if has_error else 0 * weight)
         return Trial(found, np.concatenate(densities), np.concatenate(errors))
+
+
+def _relative_weights(rows: Rows) -> np.ndarray:
+    return np.ones(len(rows)) if rows.weight is None else rows.weight / (rows.weight.mean() or 1)

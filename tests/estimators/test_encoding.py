@@ -168,3 +168,11 @@ def test_relevance_and_plots_are_by_column():
     bars = np.array(levels.collections[0].get_segments())
     assert_allclose(bars[:, 1, 1], mean + 1.96 * std, atol=1e-3)
     assert "shop = shop " in dsgp.plot.fit(gp, X, y, ax=Figure().subplots()).get_title()
+
+
+def test_effects_draws_each_of_several_classes():
+    X, y = shops(200, 3)
+    gp = SparseGPClassifier(8, max_iter=3).fit(X, np.digitize(y, [-0.5, 0.5]))
+    (ax,) = dsgp.plot.effects(gp, ax=Figure().subplots(), columns="x", at={"shop": "shop 1"})
+    rows = pd.DataFrame({"x": ax.lines[0].get_xdata(), "shop": "shop 1"})
+    assert_allclose([line.get_ydata() for line in ax.lines], gp.predict_proba(rows).T)
