@@ -1,9 +1,6 @@
 """`kernel="auto"` and `n_inducing="auto"` for a staged fit, chosen by scores on held-out rows."""
 
 from dataclasses import replace
-from functools import partial
-
-import numpy as np
 
 from dsgp.approximations import Parameters
 from dsgp.kernels import (
@@ -13,6 +10,7 @@ from dsgp.kernels import (
     Matern32,
     Matern52,
     SquaredExponential,
+    Stationary,
     Warped,
 )
 from dsgp.training.controls import Controls, Status
@@ -24,8 +22,6 @@ from dsgp.training.settings import MOST_AUTO_INDUCING, Settings
 _KERNEL_POINTS, _KERNEL_RACES = 128, 2
 #: A full metric has D^2 parameters, and is tried for at most this many inputs.
 _MOST_MIXED = 64
-#: In standard deviations: the longest lengthscale from which a candidate starts.
-_LONGEST_START = 100.0
 #: Counts of inducing points are compared on at most this many rows.
 _SIZE_ROWS = 2**14
 #: The counts double from the first. Those up to the second are all tried, since a function's
@@ -67,30 +63,48 @@ def _with_kernel(settings: Settings, data: TrainingData, controls: Controls) -> 
     small = replace(settings, n_inducing=size)
     plain = holdout.trial(lambda fold: small)
 
-    def start(kernel: Kernel, fold: int) -> Settings:
-        found, hint = plain.parameters[fold], holdout.folds[fold][0].hint
-        inverse = found.kernel.sensitivity(len(hint.spread)) * hint.scale
-        stretch = 1 / np.maximum(inverse, 1 / _LONGEST_START)
-        kernel = kernel.resolve(replace(hint, stretch=stretch, variance=found.prior_variance))
-        return _starting_at(replace(found, kernel=kernel), small, data)
+    best = plain
 
-    def tried(kernel: Kernel) -> Trial:
-        return plain if controls.out_of_time() else holdout.trial(partial(start, kernel))
+    def improves(kernel: Kernel, afresh: bool = False) -> bool:
+        """Try the kernel, from the best trial's values unless `afresh`, and keep the better."""
+        nonlocal best
 
-    shapes = [lambda k: k, Warped]
-    if 1 < len(data.hint.spread) <= _MOST_MIXED:
-        shapes += [Anisotropic, lambda k: Warped(Anisotropic(k))]
-    best, shape = plain, shapes[0]
-    for each in shapes[1:]:
-        if (trial := tried(each(SquaredExponential()))).score > best.score:
-            best, shape = trial, each
-    for base in (Matern52, Matern32, Matern12):
-        if (trial := tried(shape(base()))).score <= best.score:
-            break
+        def start(fold: int) -> Settings:
+            if afresh:
+                return replace(small, kernel=kernel)
+            found, hint = best.parameters[fold], holdout.folds[fold][0].hint
+            started = _with_values_of(found.kernel, kernel.resolve(hint))
+            return _starting_at(replace(found, kernel=started), small, data)
+
+        if controls.out_of_time() or (trial := holdout.trial(start)).score <= best.score:
+            return False
         best = trial
+        return True
+
+    metric = False
+    if 1 < len(data.hint.spread) <= _MOST_MIXED:
+        # Also afresh: where the plain kernel finds nothing, its values lead nowhere.
+        metric = improves(Anisotropic(SquaredExponential()))
+        metric |= improves(Anisotropic(SquaredExponential()), afresh=True)
+
+    def shaped(kernel: Stationary, warp: bool) -> Kernel:
+        inner = Anisotropic(kernel) if metric else kernel
+        return Warped(inner) if warp else inner
+
+    warp = improves(shaped(SquaredExponential(), warp=True))
+    for base in (Matern52, Matern32, Matern12):
+        if not improves(shaped(base(), warp)):
+            break
     if not best.clearly_beats(plain) or best.squared_error.mean() > plain.squared_error.mean():
         return settings
     return _starting_at(best.parameters[0], settings, data)
+
+
+def _with_values_of(fitted: Kernel, kernel: Kernel) -> Kernel:
+    """The kernel with each value that the fitted one has too, however deeply either nests it."""
+    found = {name.rpartition("__")[2]: value for name, value in fitted.values().items()}
+    values = kernel.values().items()
+    return kernel.with_values({k: found.get(k.rpartition("__")[2], v) for k, v in values})
 
 
 def _starting_at(found: Parameters, settings: Settings, data: TrainingData) -> Settings:
