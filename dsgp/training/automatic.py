@@ -15,7 +15,7 @@ from dsgp.kernels import (
 )
 from dsgp.training.controls import Controls, Status
 from dsgp.training.data import TrainingData
-from dsgp.training.holdout import Holdout, Trial
+from dsgp.training.holdout import Holdout
 from dsgp.training.settings import MOST_AUTO_INDUCING, Settings
 
 #: Kernels are compared with at most this many inducing points, on this many times a race's rows.
