@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-_ARRAYS = "x", "y", "variance", "weight", "exposure", "number", "observed"
+_ARRAYS = "x", "y", "variance", "weight", "exposure", "number", "observed", "group"
 _NEUTRAL = {"variance": 0.0, "weight": 1.0, "exposure": 1.0}
 
 
@@ -31,6 +31,8 @@ class Rows:
     number: Any = None
     #: (n,) the targets as they were read, once a transform has replaced y.
     observed: Any = None
+    #: (n,) the group that each row is averaged in, or NaN for none.
+    group: Any = None
 
     def __len__(self) -> int:
         return len(self.x)
@@ -41,8 +43,8 @@ class Rows:
         return {name: values for name, values in found if values is not None}
 
     def values(self) -> dict[str, np.ndarray]:
-        """The fields that were read from the data: not `number` or `observed`."""
-        return {k: v for k, v in self.arrays().items() if k not in ("number", "observed")}
+        """The fields that were read from the data, and in which a blank is a missing value."""
+        return {k: v for k, v in self.arrays().items() if k not in ("number", "observed", "group")}
 
     def weighted(self, values: Any) -> Any:
         """A value for each row, or one for all, times each row's weight."""

@@ -58,6 +58,10 @@ class Posterior:
         """The (n, n) latent covariance."""
         raise NotImplementedError
 
+    def variance_of_sum(self, x: np.ndarray, weights: np.ndarray) -> float:
+        """weights' covariance(x) weights, without that matrix."""
+        raise NotImplementedError
+
     def slopes(self, x: np.ndarray) -> np.ndarray:
         """The (n, D) gradient of the mean."""
         raise NotImplementedError

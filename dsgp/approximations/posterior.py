@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,14 @@ from dsgp.approximations.basis import Basis
 from dsgp.approximations.draws import Draws
 from dsgp.approximations.one_row import RowPredictor
 from dsgp.blas import Workspace, column_dots
+from dsgp.kernels import Kernel
 
 #: Below this share of the prior's, a variance is found as d + h, which rounding keeps positive.
 _NEAR_ZERO = 1e-8
 #: Keeps I - B^-1 positive definite, and adds this share to d.
 _MARGIN = 1e-11
+#: The rows at a time in a sum over many.
+_STRIP = 384
 
 
 class VarianceFactor(NamedTuple):
@@ -105,6 +109,18 @@ class BasisPosterior(Posterior):
             result += u.T @ u
         return result
 
+    def variance_of_sum(self, x: np.ndarray, weights: np.ndarray) -> float:
+        v = np.zeros((len(self.m), 1))
+        with self.basis.workspace() as space:
+            for start in range(0, len(x), _STRIP):
+                space.reset()
+                strip = slice(start, start + _STRIP)
+                v[:, 0] += self.basis.project(x[strip], space).v @ weights[strip]
+        remainder = 0.0
+        if self.has_remainder:
+            remainder = prior_variance_of_sum(self.parameters.kernel, x, weights) - np.sum(v**2)
+        return float(remainder + np.sum(self._h(v)))
+
     def slopes(self, x: np.ndarray) -> np.ndarray:
         with self.basis.workspace(both=True) as space:
             k, backward = self.basis.cross(x, space)
@@ -133,6 +149,16 @@ class BasisPosterior(Posterior):
             return 0.0
         u = blas.trmm(self.cov_factor, v)
         return column_dots(u, u)
+
+
+def prior_variance_of_sum(kernel: Kernel, x: np.ndarray, weights: np.ndarray) -> float:
+    """weights' K weights, a square of K's lower triangle at a time."""
+    total, space = 0.0, Workspace()
+    strips = [slice(start, start + _STRIP) for start in range(0, len(x), _STRIP)]
+    for a, b in combinations_with_replacement(strips, 2):
+        space.reset()
+        total += (1 if a == b else 2) * weights[a] @ kernel.cross(x[a], x[b], space)[0] @ weights[b]
+    return total
 
 
 def without_own_row(

@@ -92,6 +92,7 @@ def main(traceback: bool) -> None:
 for _command in (
     demo.demo,
     predict.predict,
+    predict.sample,
     update.update,
     *model_commands.COMMANDS,
     *data_commands.COMMANDS,

@@ -1,6 +1,6 @@
 """The calls of a fitted GP whose target is a number."""
 
-from numbers import Integral
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -8,10 +8,12 @@ from sklearn.base import RegressorMixin
 
 from dsgp.data import plain_row
 from dsgp.estimators.quantiles import Quantiles
-from dsgp.model import predict
+from dsgp.model import predict, writing
+from dsgp.model.average import average
 from dsgp.model.fitted import Model
 from dsgp.model.update import update
-from dsgp.training.settings import at_least, seed_of
+from dsgp.progress import Progress
+from dsgp.training.settings import seed_of
 
 
 class Regressor(RegressorMixin, Quantiles):
@@ -92,9 +94,39 @@ class Regressor(RegressorMixin, Quantiles):
 
         A seed is one function, at any rows.
         """
-        at_least("n_samples", n_samples, Integral, 1)
         passes = self._inputs(X, client, y_variance, include_noise)
         return predict.sample(self._model, passes, n_samples, seed_of(random_state), include_noise)
+
+    def sample_to(
+        self,
+        X: Any,
+        store: Any,
+        n_samples: int = 1,
+        *,
+        include_noise: bool = False,
+        random_state: Any = 0,
+        keep: str | Sequence[str] | None = None,
+        overwrite: bool = False,
+        y_variance: Any = None,
+        client: Any = None,
+    ) -> None:
+        """Write the draws of `sample` as `sample_0`, `sample_1`, ..., as `predict_to` writes."""
+        passes = self._inputs(X, client, y_variance, include_noise)
+        draws = writing.draws(self._model, n_samples, seed_of(random_state), include_noise)
+        with Progress("sample", self.verbose) as progress:
+            options: dict[str, Any] = {"keep": keep, "overwrite": overwrite, "show": progress.share}
+            writing.write(self._model, passes, draws, store, **options)
+
+    def predict_average(
+        self, X: Any, groups: Any = None, weights: Any = None, *, client: Any = None
+    ) -> dict[str, np.ndarray]:
+        """The `mean` and `std` of the function's weighted average over each group of rows.
+
+        `groups` and `weights` are each a column's name, an array or, on a grid, a DataArray. A row
+        whose group is blank is in none. Each result has a value for each group, in the sorted
+        order of `group`, and `n` counts its rows. Without `groups`, all rows are one group.
+        """
+        return average(self._model, X, groups, weights, client, self.missing)
 
     def predict_gradient(self, X: Any, return_std: bool = False, *, client: Any = None) -> Any:
         """The (rows, D) derivative of the mean, per second on a time column; and its std."""

@@ -61,6 +61,11 @@ class Outputs:
             found = blas.add_to_diagonal(found, self.posterior.noise(rows).variance)
         return found
 
+    def covariance_of_pairs(self, rows: Rows, weights: np.ndarray) -> float:
+        """The sum of w_i w_j cov(f_i, f_j) over all i != j."""
+        own = weights**2 @ self.posterior.moments(rows.x)[1]
+        return float(self.posterior.variance_of_sum(rows.x, weights) - own)
+
     def draw(self, draws: Draws, noise_seed: int | None, rows: Rows) -> np.ndarray:
         """With a seed, noise is added. It depends on the row's number, not on its block."""
         found = draws(rows.x) + np.reshape(self.trend.at(rows.x), (-1, 1))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from dsgp.kernels.base import Values
 from dsgp.model.fitted import Model
 from dsgp.passes import Passes
 from dsgp.rows import Rows
+from dsgp.training.settings import at_least
 
 #: The flops that a row's draws take: for its random features, and for each draw or inducing point.
 _FEATURE_FLOPS, _DRAW_FLOPS = 2e5, 5000
@@ -108,13 +110,20 @@ def slopes(model: Model, passes: Passes, with_std: bool) -> Any:
 
 
 def sample(model: Model, passes: Passes, count: int, seed: int, noisy: bool) -> Any:
+    job, cost = draws(model, count, seed, noisy)
+    return passes.source.shaped(per_row(passes, job, count, cost), "sample")
+
+
+def draws(
+    model: Model, count: int, seed: int, noisy: bool
+) -> tuple[Callable[[Rows], np.ndarray], float]:
+    """The job that gives each row's `count` draws, and its cost."""
+    at_least("n_samples", count, Integral, 1)
     with blas.one_thread:
-        draws = model.posterior.draws(count, seed)
-    cost = 2 + (_FEATURE_FLOPS + _DRAW_FLOPS * (count + passes.n_inducing)) / passes.n_inducing**2
-    found = per_row(
-        passes, partial(model.outputs.draw, draws, seed if noisy else None), count, cost
-    )
-    return passes.source.shaped(found, "sample")
+        functions = model.posterior.draws(count, seed)
+    size = max(len(model.posterior.parameters.inducing), 1)
+    cost = 2 + (_FEATURE_FLOPS + _DRAW_FLOPS * (count + size)) / size**2
+    return partial(model.outputs.draw, functions, seed if noisy else None), cost
 
 
 def evaluate(model: Model, passes: Passes) -> dict[str, Any]:

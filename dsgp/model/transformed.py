@@ -57,6 +57,13 @@ class TransformedOutputs(Outputs):
         np.fill_diagonal(total, found.variance)
         return total
 
+    def covariance_of_pairs(self, rows: Rows, weights: np.ndarray) -> float:
+        """By the first term of Mehler's formula: each value's regression on its own z."""
+        found = self.predictive(rows, False)
+        std = np.sqrt(found.inner.variance) + np.finfo(float).tiny
+        slopes = (SCORE_WEIGHTS * SCORES[:, 0]) @ (found.nodes - found.mean) / std
+        return super().covariance_of_pairs(rows, weights * slopes)
+
     def slopes(self, with_std: bool, rows: Rows) -> np.ndarray:
         found = self.predictive(rows, True)
         by_z = np.exp(-self.transform.log_slope(found.nodes)) * (

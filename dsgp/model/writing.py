@@ -14,7 +14,7 @@ from dsgp.data.schema import DURATION
 from dsgp.data.storage.staging import target_of
 from dsgp.data.write.table import PARQUET_ENDINGS
 from dsgp.likelihoods.one_vs_rest import OneVsRest
-from dsgp.model import file
+from dsgp.model import file, predict
 from dsgp.model.fitted import Model
 from dsgp.model.predict import check_levels, check_thresholds
 from dsgp.passes import Passes
@@ -51,9 +51,7 @@ def prediction(model: Model, noisy: bool, quantiles: Any = (), exceedance: Any =
     thresholds = list(dict.fromkeys(check_thresholds(exceedance)))
     target = model.schema.targets[0] if model.schema.targets else None
     name, standard_name = model.schema.target or "y", target and target.standard_name
-    units = (
-        {"units": "s" if target.unit == DURATION else target.unit} if target and target.unit else {}
-    )
+    units = _units(model)
     mean = {"long_name": f"predicted mean of {name}", "ancillary_variables": "std", **units}
     of = f"a new observation of {name}" if noisy else f"{name} without its noise"
     std = {"long_name": f"standard deviation of {of}", **units}
@@ -70,6 +68,23 @@ def prediction(model: Model, noisy: bool, quantiles: Any = (), exceedance: Any =
         columns[f"p_above_{value}"] = {"long_name": meaning, "units": "1"}
     job = partial(model.outputs.predict, noisy, levels=levels, thresholds=thresholds)
     return Prediction(job, columns, 2, [noisy, levels, thresholds])
+
+
+def draws(model: Model, count: int, seed: int, noisy: bool) -> Prediction:
+    """`sample_0`, `sample_1`, ..."""
+    if model.likelihood.target != "number":
+        raise ValueError("only a model of a number has draws, not one of classes or counts")
+    job, cost = predict.draws(model, count, seed, noisy)
+    of = f"{model.schema.target or 'y'} {'with' if noisy else 'without'} its noise"
+    columns = {
+        f"sample_{i}": {"long_name": f"draw {i} of {of}", **_units(model)} for i in range(count)
+    }
+    return Prediction(job, columns, cost, [noisy, count, seed])
+
+
+def _units(model: Model) -> dict[str, str]:
+    unit = model.schema.targets[0].unit if model.schema.targets else None
+    return {"units": "s" if unit == DURATION else unit} if unit else {}
 
 
 def _probabilities(model: Model, labels: Sequence[Any]) -> Prediction:
