@@ -62,7 +62,8 @@ def effects(
         if column.kind == "text":
             _levels(panel, model, view, column)
         else:
-            _curve(panel, model, view, np.linspace(*typical[::2, view.inputs[0]], _STEPS))
+            low, _, high = typical[:, view.inputs[0]]
+            _curve(panel, model, view, np.linspace(low, high, _STEPS))
         label(panel.xaxis, column)
     for panel in panels[::_ACROSS]:
         panel.set_ylabel(model.likelihood.mean_name(model.schema.target or "y"), **PLAIN)

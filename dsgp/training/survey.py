@@ -13,8 +13,8 @@ from dsgp.preparation.longitude import LATITUDE, LONGITUDE, Latitude, Longitude
 from dsgp.rows import Rows
 from dsgp.training.settings import Settings
 
-#: Under `kernel="auto"`, text has an indicator for each level, up to this many.
-_MOST_AUTO_INDICATORS = 4
+#: Under `kernel="auto"`: the most indicators of all text columns, and the fewest rows for each.
+_AUTO_INDICATORS, _ROWS_FOR_INDICATOR = 32, 10
 #: The sample holds at most this many values.
 _SURVEY_VALUES = 2**22
 
@@ -27,8 +27,15 @@ def survey_size(schema: Schema, settings: Settings) -> int:
 
 def choose_encoding(schema: Schema, settings: Settings, sample: Rows) -> Encoding:
     scored = Scored.of(sample, classes=settings.likelihood_class.target == "class")
-    pairs = zip(schema.columns, sample.x.T, strict=True)
-    encoders = tuple(_encoder(column, values, settings, scored) for column, values in pairs)
+    compact = (
+        _compact_for_auto(schema, len(sample))
+        if settings.automatic_kernel
+        else _compact_as_given(schema, settings)
+    )
+    encoders = tuple(
+        _encoder(column, sample.x[:, i], compact[i], scored)
+        for i, column in enumerate(schema.columns)
+    )
     # Columns that are blank in the same rows share an indicator. `Indicators` show their own.
     groups: dict[bytes, list[int]] = {}
     for i, blank in enumerate(~np.isfinite(sample.x.T)):
@@ -47,12 +54,12 @@ def with_medians(encoding: Encoding, x: np.ndarray) -> Encoding:
     return replace(encoding, encoders=encoders)
 
 
-def _encoder(column: Column, values: np.ndarray, settings: Settings, scored: Scored) -> Encoder:
+def _encoder(column: Column, values: np.ndarray, compact: bool, scored: Scored) -> Encoder:
     present = values[np.isfinite(values)]
     if not len(present):
         return Ignored()
     if column.kind == "text":
-        if not _is_compact(column, settings):
+        if not compact:
             return Indicators(len(column.levels))
         if len(column.levels) == 2:
             return TwoLevels(float(present.mean()))
@@ -64,19 +71,33 @@ def _encoder(column: Column, values: np.ndarray, settings: Settings, scored: Sco
 
 def _is_flexible(schema: Schema, settings: Settings) -> bool:
     """Whether the data may decide what the inputs are. If not, they follow from the schema."""
-    text = [column for column in schema.columns if column.kind == "text"]
-    compact = any(settings.automatic_kernel or _is_compact(column, settings) for column in text)
+    has_text = any(column.kind == "text" for column in schema.columns)
+    compact = has_text if settings.automatic_kernel else any(_compact_as_given(schema, settings))
     return compact or settings.missing == "impute"
 
 
-def _is_compact(column: Column, settings: Settings) -> bool:
-    """Whether the column is text that is not to have an indicator for each level."""
-    count = len(column.levels)
-    if settings.automatic_kernel:
-        return count == 2 or count > _MOST_AUTO_INDICATORS
-    # A fitted kernel that is passed back in gets the inputs that it was fitted to.
-    known = settings.start_kernel._inputs or ()
-    if count == 2:
-        return [f"{column.name}={level}" in known for level in column.levels] == [False, True]
-    fitted_to_means = column.name in known or f"{column.name}=mean 0" in known
-    return has_many_levels(column) or (count > 2 and fitted_to_means)
+def _compact_for_auto(schema: Schema, n_rows: int) -> list[bool]:
+    """For each column, whether it is text that is not to have an indicator for each level.
+
+    Indicators let levels with equal means interact differently with the other inputs, but are many.
+    So they go to the columns with the fewest levels, within a budget.
+    """
+    counts = np.array([len(column.levels) for column in schema.columns])
+    order = np.argsort(counts, kind="stable")
+    spent = np.cumsum(np.where(counts == 2, 0, counts)[order])[np.argsort(order)]
+    too_many = (spent > _AUTO_INDICATORS) | (counts * _ROWS_FOR_INDICATOR > n_rows)
+    return ((counts == 2) | ((counts > 2) & too_many)).tolist()
+
+
+def _compact_as_given(schema: Schema, settings: Settings) -> list[bool]:
+    """The same for a given kernel. A fitted one gets the inputs that it was fitted to."""
+    known = set(settings.start_kernel._inputs or ())
+
+    def is_compact(column: Column) -> bool:
+        name, levels = column.name, column.levels
+        if len(levels) == 2:
+            return [f"{name}={level}" in known for level in levels] == [False, True]
+        fitted_to_means = name in known or f"{name}=mean 0" in known
+        return has_many_levels(column) or (len(levels) > 2 and fitted_to_means)
+
+    return list(map(is_compact, schema.columns))

@@ -107,10 +107,11 @@ def test_a_model_fitted_without_blanks_can_impute_later():
 
 
 def test_a_fitted_kernel_keeps_the_inputs_that_auto_gave_it():
-    X, y = shops(300, 20)
+    X, y = shops(150, 20)
+    X["site"] = np.resize(["a", "b", "c"], 150)
     X["open"] = np.where(X.x > 0, "yes", "no")
-    gp = SparseGPClassifier(12, kernel="auto", max_iter=10).fit(X, y > 0)
-    assert gp.input_names_ == ["x", "shop", "open=yes"]
+    gp = SparseGPClassifier(12, kernel="auto", max_iter=0).fit(X, y > 0)
+    assert gp.input_names_ == ["x", "shop", "site=a", "site=b", "site=c", "open=yes"]
     again = SparseGPClassifier(12, kernel=gp.kernel_, max_iter=0).fit(X, y > 0)
     assert again.input_names_ == gp.input_names_
 
