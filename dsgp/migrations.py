@@ -25,10 +25,14 @@ def _model_from_1(record: Record) -> Record:
     schema = schema_from_1(record["schema"])
     low, _, high = record["report"]["diagnostics"]["typical"]  # of a sample, so allow wide margins
     ranges = {"low": low, "high": high, "std": 0 * low}
+    diagnostics = record["report"]["diagnostics"]
+    unmeasured = {"dependence": None, "neighbors": None, "far_targets": [], "contradicted": False}
     report = record["report"] | {
         "ranges": ranges,
         "log_jacobian": 0.0,
         "weight": record["report"]["n_rows"],
+        "fingerprint": None,
+        "diagnostics": diagnostics | unmeasured | {"error": diagnostics["squared_error"]},
     }
     added = {"transform": None, "encoding": _encoding_from_1(record)}
     return record | {"schema": schema, "posterior": posterior, "report": report} | added

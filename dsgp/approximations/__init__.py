@@ -2,7 +2,7 @@
 
 from dsgp.approximations.base import Approximation, Effort, Evaluation, Posterior
 from dsgp.approximations.basis import Parameters
-from dsgp.approximations.collapsed import Collapsed
+from dsgp.approximations.capped import Capped
 from dsgp.approximations.collapsed.methods import METHODS
 from dsgp.approximations.exact import Exact
 from dsgp.approximations.variational import Variational
@@ -27,6 +27,6 @@ def approximation_for(method: str, pep_power: float, likelihood: type[Likelihood
     if not likelihood.conjugate:
         return Variational()
     if method == "pep":
-        return Collapsed(METHODS["pep"]._replace(power=float(pep_power)))
+        return Capped(METHODS["pep"]._replace(power=float(pep_power)))
     # Under Gaussian noise, the best q of the "svgp" bound is the "vfe" posterior.
-    return Collapsed(METHODS["vfe" if method == "svgp" else method])
+    return Capped(METHODS["vfe" if method == "svgp" else method])

@@ -22,6 +22,8 @@ _MATRICES = 16
 _SAMPLE_PER_POINT, _SAMPLE_VALUES = 1024, 2**23
 #: The automatic jitter is this share of noise / prior variance, within these limits.
 _JITTER_SHARE, LEAST_JITTER, _MOST_JITTER = 3e-4, 1e-10, 1e-6
+#: The rounding error that each row adds to a sum, as a share of the variance.
+ROUNDING_A_ROW = 1e-15
 
 
 class Posterior:
@@ -32,6 +34,8 @@ class Posterior:
     objective: float
     #: The mean over the training rows of d, the prior variance that the model leaves unexplained.
     residual_variance: float = 0.0
+    #: Whether a prediction uses the nearby training rows, and so follows detail at any scale.
+    uses_neighbors: ClassVar[bool] = False
 
     def mean(self, x: np.ndarray) -> np.ndarray:
         raise NotImplementedError
@@ -47,7 +51,14 @@ class Posterior:
     def predictive(self, rows: Rows, trend: Any, noisy: bool, left_out: bool = False) -> Predictive:
         """The distribution of the targets, given the prior mean `trend` at these rows."""
         mean, variance = self.left_out(rows) if left_out else self.moments(rows.x)
+        if left_out:
+            refuse_unfitted(self.above_prior(rows.x, variance), rows)
         return self.parameters.likelihood.predictive(rows, mean + trend, variance, noisy)
+
+    def above_prior(self, x: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """Where a left-out variance is clearly above the prior's, which no training row's is."""
+        prior = self.parameters.kernel.variances(x)[0]
+        return variance > 2 * prior + self.parameters.prior_variance
 
     def noise(self, rows: Rows) -> Predictive:
         """For a target that is the function plus noise: the distribution of that noise."""
@@ -126,6 +137,10 @@ class Approximation:
         """The posterior given its old rows and these, and the count of new rows that it used."""
         raise NotImplementedError
 
+    def grow(self, posterior: Any, passes: Passes, points: np.ndarray) -> tuple[Posterior, int]:
+        """`update` for a model whose M was capped, with (n, D) new inputs to add to its points."""
+        return self.update(posterior, passes)
+
     def load(self, record: Values) -> Posterior:
         """The posterior whose `to_record` gave this."""
         raise NotImplementedError
@@ -166,3 +181,12 @@ class Approximation:
 def require_rows(n_usable: int, passes: Passes) -> None:
     if not n_usable:
         raise ValueError(f"there is no usable row, of {passes.n_rows}")
+
+
+def refuse_unfitted(unfitted: np.ndarray, rows: Rows) -> None:
+    if unfitted.any():
+        raise ValueError(
+            "loo is for the rows that the model was trained on, and row "
+            f"{rows.number[np.argmax(unfitted)]} is not one of them: pass those rows as they were "
+            "fitted, or score other rows with predict or evaluate"
+        )

@@ -110,11 +110,15 @@ class Basis:
         space.reset()
         return self.parameters.kernel.cross(self.parameters.inducing, x, space)
 
+    def whitened(self, k: np.ndarray) -> np.ndarray:
+        """L^-1 k for an (M, n) k, which it may overwrite."""
+        return blas.trmm(self.whiten, k)
+
     def project(self, x: np.ndarray, space: Workspace, *, gradient: bool = False) -> Projection:
         """Start a new block in `space`. Without `gradient`, v overwrites the kernel's matrix."""
         k, backward = self.cross(x, space)
         diagonal, diagonal_backward = self.parameters.kernel.variances(x)
-        v = blas.trmm(self.whiten, space.copy(k) if gradient else k)
+        v = self.whitened(space.copy(k) if gradient else k)
         d = np.maximum(diagonal - blas.column_dots(v, v), 0)
         return Projection(v, d, backward, diagonal_backward)
 

@@ -1,15 +1,23 @@
 """The full GP, in O(N^3) time."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from dsgp import blas, memory
-from dsgp.approximations.base import Approximation, Effort, Evaluation, Posterior, require_rows
-from dsgp.approximations.basis import Basis, Parameters
-from dsgp.approximations.posterior import BasisPosterior, without_own_row
+from dsgp.approximations.base import (
+    Approximation,
+    Effort,
+    Evaluation,
+    Posterior,
+    refuse_unfitted,
+    require_rows,
+)
+from dsgp.approximations.basis import Basis, Parameters, Projection
+from dsgp.approximations.posterior import BasisPosterior
 from dsgp.blas import Workspace
 from dsgp.kernels.base import Values, prefixed
 from dsgp.passes import Passes
@@ -19,6 +27,32 @@ from dsgp.rows import Rows
 _STRIP = 256
 #: The N x N matrices that are held at once.
 _MATRICES = 6
+#: Below this ratio of noise to signal, a product with L^-1 loses the digits of a small variance.
+_ILL_CONDITIONED = 1e-7
+#: Two rows are the same if their values differ by less than this share of each column's spread.
+_SAME_ROW = 1e-6
+
+
+@dataclass(frozen=True)
+class _SolvingBasis(Basis):
+    """Whitens by a triangular solve, which is slower than a product but backward stable."""
+
+    factor: np.ndarray = field(kw_only=True)  # (N, N): L
+
+    def whitened(self, k: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(
+            solve_triangular(self.factor, k, lower=True, check_finite=False)
+        )
+
+    def workspace(self, *, both: bool = False) -> Workspace:
+        """The kernel is computed to full precision."""
+        return Workspace(tolerance=0.0, both=super().workspace(both=both).both, memo=self.memo)
+
+    def project(self, x: np.ndarray, space: Workspace, *, gradient: bool = False) -> Projection:
+        """A variance below the rounding error of the prior's is raised to that."""
+        found = super().project(x, space, gradient=gradient)
+        least = np.finfo(float).eps * self.parameters.kernel.variances(x)[0]
+        return found._replace(d=np.maximum(found.d, least))
 
 
 class ExactPosterior(BasisPosterior):
@@ -32,8 +66,8 @@ class ExactPosterior(BasisPosterior):
         n, x, kernel = len(rows), rows.x, parameters.kernel
         noise = parameters.likelihood.positive_noise(rows)
         s = self.nugget = noise / rows.weighted(1.0)  # that of the mean of a row's repeats
-        noise_to_signal = float(np.min(s)) / (self.parameters.prior_variance or 1)
-        self._tolerance = min(1e-8 * noise_to_signal, 1e-10)
+        self._noise_to_signal = float(np.min(s)) / (self.parameters.prior_variance or 1)
+        self._tolerance = min(1e-8 * self._noise_to_signal, 1e-10)
         k = np.zeros((n, n))
         with self._workspace() as space:
             for start, stop in self._strips():
@@ -59,7 +93,10 @@ class ExactPosterior(BasisPosterior):
 
     @cached_property
     def basis(self) -> Basis:  # type: ignore[override]
-        return Basis(self.parameters, blas.invert_triangle(self.factor))
+        whiten = blas.invert_triangle(self.factor)
+        if self._noise_to_signal < _ILL_CONDITIONED:
+            return _SolvingBasis(self.parameters, whiten, factor=self.factor)
+        return Basis(self.parameters, whiten)
 
     @cached_property
     def m(self) -> np.ndarray:  # type: ignore[override]
@@ -86,13 +123,34 @@ class ExactPosterior(BasisPosterior):
         )
 
     def left_out(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        s = self.parameters.likelihood.positive_noise(rows)
-        return without_own_row(rows.y, *self.moments(rows.x), rows.weighted(1 / s))
+        """From the diagonal of (K + s I)^-1 (Rasmussen and Williams 2006, equation 5.12)."""
+        from scipy.spatial import KDTree
+
+        own, asked = (np.column_stack([each.x, each.y]) for each in (self.rows, rows))
+        spread = np.median(np.abs(own - np.median(own, axis=0)), axis=0)
+        unit = _SAME_ROW * np.maximum(spread, _SAME_ROW * np.abs(own).max(axis=0))
+        unit[unit == 0] = _SAME_ROW
+        gap, at = KDTree(own / unit).query(asked / unit, p=np.inf, distance_upper_bound=1)
+        refuse_unfitted(np.isinf(gap), rows)
+        columns = self.basis.whiten[:, at]
+        precision = blas.column_dots(columns, columns)
+        s = np.broadcast_to(self.nugget, len(own))[at]
+        return rows.y - self.alpha[at] / precision, np.maximum(1 / precision - s, 0)
+
+    def with_rows(self, new: Rows) -> Self:
+        if not len(new):
+            return self
+        return type(self)(self.parameters, Rows.join([self.rows, new.replace(number=None)]))
 
     def to_record(self) -> Values:
         """The rows' inputs are stored once, as the parameters' inducing inputs."""
         others = {name: values for name, values in self.rows.arrays().items() if name != "x"}
         return {"parameters": self.parameters.to_record(), "rows": others}
+
+    @classmethod
+    def from_record(cls, record: Values) -> Self:
+        parameters = Parameters.from_record(record["parameters"])
+        return cls(parameters, Rows(parameters.inducing, **record["rows"]))
 
 
 class Exact(Approximation):
@@ -113,14 +171,11 @@ class Exact(Approximation):
 
     def update(self, posterior: ExactPosterior, passes: Passes) -> tuple[Posterior, int]:
         self.check_size(len(posterior.rows) + passes.n_rows, 0)
-        new = passes.gather().replace(number=None)
-        if not len(new):
-            return posterior, 0
-        return ExactPosterior(posterior.parameters, Rows.join([posterior.rows, new])), len(new)
+        new = passes.gather()
+        return posterior.with_rows(new), len(new)
 
     def load(self, record: Values) -> Posterior:
-        parameters = Parameters.from_record(record["parameters"])
-        return ExactPosterior(parameters, Rows(parameters.inducing, **record["rows"]))
+        return ExactPosterior.from_record(record)
 
     def check_size(self, n_rows: int, n_inducing: int) -> None:
         what, remedy = f"an exact GP on {n_rows:,} rows", "use SparseGP, or at most {} rows"

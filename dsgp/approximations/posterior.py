@@ -54,6 +54,11 @@ class BasisPosterior(Posterior):
         """L^-T m, so that the mean is alpha'k."""
         return self.m @ self.basis.whiten
 
+    @property
+    def inducing_basis(self) -> Basis:
+        """The basis of the inducing points without the noise, whose d is the residual variance."""
+        return self.basis
+
     def mean(self, x: np.ndarray) -> np.ndarray:
         with self.basis.workspace() as space:
             return self.alpha @ self.basis.cross(x, space)[0]
@@ -132,7 +137,7 @@ class BasisPosterior(Posterior):
         kernel, z = self.parameters.kernel, self.parameters.inducing
         with self.basis.workspace() as space:
             found = kernel.cross_derivative(z, x, direction, space)
-            v = blas.trmm(self.basis.whiten, found.slope)
+            v = self.basis.whitened(found.slope)
             d = np.maximum(found.curvature - column_dots(v, v), 0)
             return self._h(v) + d * self.has_remainder
 

@@ -1,6 +1,8 @@
 """The limit on BLAS's own threads."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import scipy.linalg  # noqa: F401  # loads both NumPy's and SciPy's BLAS, for the search below
 from threadpoolctl import ThreadpoolController
@@ -33,6 +35,15 @@ class _OneThread:
             self._users -= 1
             if not self._users:
                 self._change([1] * len(self._before), self._before)
+
+    @contextmanager
+    def released(self) -> Iterator[None]:
+        """Step outside the limit, from within it."""
+        self.__exit__()
+        try:
+            yield
+        finally:
+            self.__enter__()
 
     def _change(self, old: list[int], new: list[int]) -> None:
         for library, was, count in zip(LIBRARIES, old, new, strict=True):

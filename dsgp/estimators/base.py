@@ -15,7 +15,8 @@ from sklearn.exceptions import DataConversionWarning, NotFittedError
 from dsgp.data import as_source
 from dsgp.kernels import Kernel, SquaredExponential
 from dsgp.model import file, predict, writing
-from dsgp.model.diagnosis import collapsed_noise, relevance
+from dsgp.model.advice import collapsed_noise, warn_if_overconfident
+from dsgp.model.diagnosis import relevance
 from dsgp.model.fit import fit
 from dsgp.model.fitted import Model
 from dsgp.model.summary import Summary, summary
@@ -116,6 +117,8 @@ class Estimator(BaseEstimator):
         Three or more classes get a column `probability_<label>` each, and no others.
         `keep` names columns of `X` to copy beside them. An interrupted zarr output is resumed.
         """
+        if not include_noise:
+            warn_if_overconfident(self._model)
         passes = self._inputs(X, client, y_variance, include_noise, exposure)
         prediction = writing.prediction(self._model, include_noise, quantiles, exceedance)
         with Progress("predict", self.verbose) as progress:

@@ -4,6 +4,7 @@ from typing import Any
 
 from dsgp.estimators.base import Estimator
 from dsgp.model import predict
+from dsgp.model.advice import warn_if_overconfident
 
 
 class Quantiles(Estimator):
@@ -14,6 +15,8 @@ class Quantiles(Estimator):
 
         One probability gives (rows,).
         """
+        if not include_noise:
+            warn_if_overconfident(self._model)
         passes = self._inputs(X, noisy=include_noise, **data)
         return predict.quantiles(self._model, passes, q, include_noise)
 
@@ -21,5 +24,7 @@ class Quantiles(Estimator):
         self, X: Any, threshold: Any, *, include_noise: bool = True, **data: Any
     ) -> Any:
         """The (rows,) probability of a value above `threshold`. A list gives a column for each."""
+        if not include_noise:
+            warn_if_overconfident(self._model)
         passes = self._inputs(X, noisy=include_noise, **data)
         return predict.exceedance(self._model, passes, threshold, include_noise)

@@ -9,6 +9,7 @@ from sklearn.base import RegressorMixin
 from dsgp.data import plain_row
 from dsgp.estimators.quantiles import Quantiles
 from dsgp.model import predict, writing
+from dsgp.model.advice import warn_if_overconfident
 from dsgp.model.average import average
 from dsgp.model.fitted import Model
 from dsgp.model.update import update
@@ -37,6 +38,8 @@ class Regressor(RegressorMixin, Quantiles):
         """
         if return_std and return_cov:
             raise ValueError("ask for return_std or return_cov, not both")
+        if not include_noise and (return_std or return_cov):
+            warn_if_overconfident(self._model)
         if y_variance is None and not return_cov and (x := plain_row(X)) is not None:
             row = self._model.one_row
             if row and (found := row.predict(x, return_std, include_noise)):
@@ -72,7 +75,7 @@ class Regressor(RegressorMixin, Quantiles):
     ) -> tuple[Any, ...]:
         """For each training row, the mean and std given all the others, in closed form.
 
-        The parameters and the trend stay as fitted. Rows that were not fitted give nonsense.
+                The parameters and the trend stay as fitted. Rows that were not fitted are refused.
         A row is left out with all its weight.
         """
         passes = self._targets(
@@ -94,6 +97,8 @@ class Regressor(RegressorMixin, Quantiles):
 
         A seed is one function, at any rows.
         """
+        if not include_noise:
+            warn_if_overconfident(self._model)
         passes = self._inputs(X, client, y_variance, include_noise)
         return predict.sample(self._model, passes, n_samples, seed_of(random_state), include_noise)
 
@@ -111,6 +116,8 @@ class Regressor(RegressorMixin, Quantiles):
         client: Any = None,
     ) -> None:
         """Write the draws of `sample` as `sample_0`, `sample_1`, ..., as `predict_to` writes."""
+        if not include_noise:
+            warn_if_overconfident(self._model)
         passes = self._inputs(X, client, y_variance, include_noise)
         draws = writing.draws(self._model, n_samples, seed_of(random_state), include_noise)
         with Progress("sample", self.verbose) as progress:
@@ -126,6 +133,7 @@ class Regressor(RegressorMixin, Quantiles):
         whose group is blank is in none. Each result has a value for each group, in the sorted
         order of `group`, and `n` counts its rows. Without `groups`, all rows are one group.
         """
+        warn_if_overconfident(self._model)
         return average(self._model, X, groups, weights, client, self.missing)
 
     def predict_gradient(self, X: Any, return_std: bool = False, *, client: Any = None) -> Any:

@@ -11,6 +11,8 @@ _FLOAT64 = np.dtype(np.float64)
 _EPS = {_FLOAT64: 2.0**-52, np.dtype(np.float32): 2.0**-23}
 #: Gradients by matrix products are allowed at least this error, as a share of their terms.
 _GRADIENT_TOLERANCE = 1e-12
+#: A point this many lengthscales away drags the mean so far that the others would lose digits.
+_FAR_POINT = 1e4
 
 
 class ScaledPoints:
@@ -18,12 +20,17 @@ class ScaledPoints:
 
     def __init__(self, a: np.ndarray, lengths: Any) -> None:
         self.a = a.copy()  # (m, D)
-        self.centre = a.sum(axis=0) / max(len(a), 1)
         self.scale = np.ones(a.shape[1]) / lengths
-        self.u = self.scaled(a)
+        self._centre_on(a.sum(axis=0) / max(len(a), 1))
+        if self.max_norm > _FAR_POINT**2:
+            self._centre_on(np.median(a, axis=0))
+        self._expansions: dict[Any, np.ndarray] = {}
+
+    def _centre_on(self, centre: np.ndarray) -> None:
+        self.centre = centre
+        self.u = self.scaled(self.a)
         self.norms = np.einsum("ij,ij->i", self.u, self.u)  # (m,) |u|^2
         self.max_norm = float(self.norms.max(initial=1.0))
-        self._expansions: dict[Any, np.ndarray] = {}
 
     def scaled(self, x: np.ndarray) -> np.ndarray:
         return (x - self.centre) * self.scale

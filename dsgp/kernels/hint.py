@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from dsgp.durations import is_duration, seconds
+from dsgp.robust import robust_std
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,9 @@ class Hint:
     x: np.ndarray  # (n, D)
     y: np.ndarray  # (n,) less the trend
     variance: float  # for the kernel to explain
-    spread: np.ndarray  # (D,) each input's standard deviation; 0 for a constant one
+    spread: (
+        np.ndarray
+    )  # (D,) each input's standard deviation, far values aside; 0 for a constant one
     stretch: np.ndarray  # (D,) the guess at each lengthscale, in standard deviations
     names: tuple[str, ...] = ()  # empty where the data has no names
     is_time: tuple[bool, ...] = ()
@@ -33,7 +36,7 @@ class Hint:
     @classmethod
     def of(cls, x: np.ndarray, y: np.ndarray | None = None, variance: float = 1.0) -> Self:
         y = np.zeros(len(x)) if y is None else y
-        spread = (x - x[0]).std(axis=0)
+        spread = robust_std(x, (x - x[0]).std(axis=0))
         return cls(x, y, variance, spread, np.ones(x.shape[1]))
 
     @property

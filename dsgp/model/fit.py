@@ -15,9 +15,12 @@ from dsgp.likelihoods import Targets
 from dsgp.likelihoods.gaussian import check_noise
 from dsgp.model.diagnosis import diagnose
 from dsgp.model.extrapolation import InputRanges
+from dsgp.model.fingerprint import Fingerprint
 from dsgp.model.fitted import Model, Report
 from dsgp.model.given import given_inducing, warm_started, with_last_dispersion
+from dsgp.model.limits import check_inputs, check_magnitudes
 from dsgp.model.outliers import find_outliers
+from dsgp.model.residuals import examine
 from dsgp.preparation import Encoding, PowerTransform, Preparation, Trend
 from dsgp.training import choices
 from dsgp.training.checkpoint import Checkpoint
@@ -26,6 +29,9 @@ from dsgp.training.data import SCAN_SIZE, Reader, TrainingData, with_names
 from dsgp.training.scan import DataScan
 from dsgp.training.settings import Settings, digest, seed_of
 from dsgp.training.survey import choose_encoding, survey_size, with_medians
+
+#: A kernel is first tried on about this many made-up rows, in which every input varies.
+_STAND_IN_ROWS = 64
 
 
 def fit(
@@ -53,6 +59,7 @@ def fit(
     controls.reading = 0.0 if found.complete else controls.elapsed - before
     if not surveyed:
         encoding = with_medians(encoding, found.sample.x)
+    check_magnitudes(found.moments, encoding.names)
     check_targets(found.sample.y, schema)
     if settings.noise_variance == 0:
         check_noise(found.least_variance)
@@ -73,6 +80,7 @@ def fit(
         checkpoint.claim("other data", {"values": found.checksum, "warm": warm})
     start = warm_started(settings, previous) if previous and warm else settings
 
+    controls.callback = controls.callback and blas.one_thread.released()(controls.callback)
     with blas.one_thread:
         preparation = _preparation(settings, found, reader, out_of_fold)
         if previous and warm:
@@ -83,7 +91,7 @@ def fit(
         data = result.data or data.transformed(result.transform or data.preparation.transform)
         trend, transform = data.preparation.trend, data.preparation.transform
         diagnostics = diagnose(result.posterior, trend, data.latent_sample, encoding)
-        diagnostics["varying"] = varying
+        diagnostics |= examine(result.posterior, data) | {"varying": varying, "contradicted": False}
         likelihood = data.preparation.likelihood
         if likelihood.robust:
             passes = reader.whole(len(result.posterior.parameters.inducing), data.preparation)
@@ -105,6 +113,7 @@ def fit(
         diagnostics=diagnostics,
         ranges=InputRanges.of(found.moments),
         log_jacobian=data.log_jacobian,
+        fingerprint=Fingerprint.of(data),
     )
     return Model(settings, schema, encoding, trend, result.posterior, report, transform)
 
@@ -142,6 +151,7 @@ def _resume_identity(
 
 def _check_before_reading(settings: Settings, source: Source, n_rows: int) -> None:
     """Refuse whatever can be refused before a pass over the data."""
+    check_inputs(len(source.schema.columns))
     source.require_one_plain_target()
     settings.check_exposure(source.has_exposure)
     settings.check_weight(source.has_weight)
@@ -157,7 +167,9 @@ def _check_before_reading(settings: Settings, source: Source, n_rows: int) -> No
 def _check_kernel(settings: Settings, encoding: Encoding, schema: Schema) -> None:
     """Refuse a kernel that does not suit the inputs."""
     n_inputs = len(encoding.names)
-    stand_in = Hint.of(np.vstack([np.zeros(n_inputs), np.eye(n_inputs)]))
+    check_inputs(n_inputs)
+    rows = np.arange(-1, min(n_inputs, _STAND_IN_ROWS))
+    stand_in = Hint.of(1.0 * (rows[:, None] == np.arange(n_inputs) % _STAND_IN_ROWS))
     settings.start_kernel.resolve(with_names(stand_in, encoding, schema.named))
 
 

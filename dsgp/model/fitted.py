@@ -11,6 +11,7 @@ from dsgp.approximations import Posterior
 from dsgp.data import Schema, Source, as_source
 from dsgp.likelihoods import Likelihood
 from dsgp.model.extrapolation import InputRanges, RangeCheck
+from dsgp.model.fingerprint import Fingerprint
 from dsgp.model.outputs import OneRow, Outputs
 from dsgp.model.transformed import TransformedOutputs
 from dsgp.passes import Passes
@@ -45,14 +46,22 @@ class Report:
     #: What the target's transform adds to the posterior's objective.
     log_jacobian: float
     ranges: InputRanges
+    #: None where there are so many rows that leaving one out changes nothing.
+    fingerprint: Fingerprint | None
 
     def to_record(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in _REPORT_KEYS} | {"ranges": vars(self.ranges)}
+        parts = {
+            "ranges": vars(self.ranges),
+            "fingerprint": self.fingerprint and self.fingerprint.to_record(),
+        }
+        return {key: getattr(self, key) for key in _REPORT_KEYS} | parts
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
         return cls(
-            **{key: record[key] for key in _REPORT_KEYS}, ranges=InputRanges(**record["ranges"])
+            **{key: record[key] for key in _REPORT_KEYS},
+            ranges=InputRanges(**record["ranges"]),
+            fingerprint=record["fingerprint"] and Fingerprint.from_record(record["fingerprint"]),
         )
 
     @property

@@ -90,8 +90,8 @@ class Outputs:
 
     def residual_variance(self, rows: Rows) -> np.ndarray:
         posterior: Any = self.posterior
-        with posterior.basis.workspace() as space:
-            return posterior.basis.project(rows.x, space).d[:, None]
+        with posterior.inducing_basis.workspace() as space:
+            return posterior.inducing_basis.project(rows.x, space).d[:, None]
 
     def slopes(self, with_std: bool, rows: Rows) -> np.ndarray:
         """The derivative by each input, and if asked then each derivative's standard deviation."""

@@ -1,5 +1,6 @@
 """A fitted model's results for each row, and its scores over rows."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral
@@ -11,7 +12,10 @@ from dsgp import blas, memory
 from dsgp.approximations import Effort
 from dsgp.approximations.base import require_rows
 from dsgp.kernels.base import Values
+from dsgp.model.fingerprint import Fingerprint
 from dsgp.model.fitted import Model
+from dsgp.model.limits import check_draws
+from dsgp.model.outputs import Outputs
 from dsgp.passes import Passes
 from dsgp.rows import Rows
 from dsgp.training.settings import at_least
@@ -89,7 +93,14 @@ def mean_and_covariance(model: Model, passes: Passes, noisy: bool) -> tuple[Any,
 
 
 def left_out(model: Model, passes: Passes, noisy: bool) -> tuple[Any, ...]:
-    return columns(passes, per_row(passes, partial(model.outputs.left_out, noisy), 2, 2), COLUMNS)
+    job = partial(_left_out, model.outputs, model.report.fingerprint, noisy)
+    return columns(passes, per_row(passes, job, 2, 2), COLUMNS)
+
+
+def _left_out(outputs: Outputs, fingerprint: Fingerprint | None, noisy: bool, rows: Rows) -> Any:
+    if fingerprint:
+        fingerprint.check(rows)
+    return outputs.left_out(noisy, rows)
 
 
 def residual_variance(model: Model, passes: Passes) -> Any:
@@ -111,6 +122,9 @@ def slopes(model: Model, passes: Passes, with_std: bool) -> Any:
 
 def sample(model: Model, passes: Passes, count: int, seed: int, noisy: bool) -> Any:
     job, cost = draws(model, count, seed, noisy)
+    if passes.source.in_memory:
+        what, remedy = f"drawing {count:,} functions at {passes.n_rows:,} rows", "use sample_to"
+        memory.check_square(what, math.isqrt(count * passes.n_rows), 2, remedy)
     return passes.source.shaped(per_row(passes, job, count, cost), "sample")
 
 
@@ -119,6 +133,7 @@ def draws(
 ) -> tuple[Callable[[Rows], np.ndarray], float]:
     """The job that gives each row's `count` draws, and its cost."""
     at_least("n_samples", count, Integral, 1)
+    check_draws(count)
     with blas.one_thread:
         functions = model.posterior.draws(count, seed)
     size = max(len(model.posterior.parameters.inducing), 1)

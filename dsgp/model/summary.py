@@ -8,7 +8,8 @@ import numpy as np
 
 from dsgp.display import printable
 from dsgp.kernels import Kernel
-from dsgp.model.diagnosis import STOP_REASONS, notes, relevance
+from dsgp.model.advice import STOP_REASONS, notes
+from dsgp.model.diagnosis import relevance
 from dsgp.model.fitted import Model
 
 Row = tuple[str, ...]

@@ -35,12 +35,15 @@ def checksum(blocks: Iterable[Rows]) -> int:
     """A hash of the rows. Modulo 2^64, it does not depend on how they are cut into blocks."""
     total = 0
     for block in blocks:
-        bits = np.column_stack(list(block.values().values()))
-        bits = bits.view(np.uint64)
-        weights = _mixed(np.arange(1, bits.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
-        rows = (bits ^ (bits >> np.uint64(32))) @ weights
-        total += int(_mixed(rows + block.number.astype(np.uint64) * _GOLDEN).sum())
+        bits = np.column_stack(list(block.values().values())).view(np.uint64)
+        total += int(row_hashes(bits, block.number.astype(np.uint64) * _GOLDEN).sum())
     return total
+
+
+def row_hashes(bits: np.ndarray, salt: np.ndarray | int = 0) -> np.ndarray:
+    """An (n,) uint64 hash of each row of an (n, C) uint64 array."""
+    weights = _mixed(np.arange(1, bits.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
+    return _mixed((bits ^ (bits >> np.uint64(32))) @ weights + salt)
 
 
 def _mixed(bits: np.ndarray) -> np.ndarray:

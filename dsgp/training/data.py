@@ -13,6 +13,7 @@ from dsgp.likelihoods import Likelihood, Targets
 from dsgp.passes import Passes
 from dsgp.passes.reductions import count_targets, distinct_rows
 from dsgp.preparation import Encoding, PowerTransform, Preparation
+from dsgp.robust import robust_mean_square, robust_std
 from dsgp.rows import Prepare, Rows
 from dsgp.sums import Moments
 from dsgp.training.inducing import distinct
@@ -24,6 +25,8 @@ SCAN_SIZE = 16
 _HINT_ROWS = 2**14
 #: Initial latent values that are made from classes or counts have at least this variance.
 _LEAST_LATENT_VARIANCE = 0.1
+#: The buffer of minibatches holds this many values, and is filled at most this many times.
+_BUFFER_VALUES, _FILLS = 2**22, 3
 
 
 class Reader:
@@ -83,6 +86,7 @@ class TrainingData:
         self.in_order = in_order if found.complete else None
         self._last: tuple[tuple[int, int], Passes] | None = None
         self._buffer: tuple[int, Rows] | None = None
+        self._order: tuple[int, np.ndarray] | None = None
 
     def power_transform(self, power: float) -> PowerTransform:
         """Box-Cox if every target is above 0, or else Yeo-Johnson."""
@@ -148,11 +152,11 @@ class TrainingData:
     @cached_property
     def hint(self) -> Hint:
         """What a kernel is told of the data."""
-        rows, std = self.latent_sample, self.scan.moments.std[:-1]
+        rows = self.latent_sample
+        std = robust_std(rows.x, self.scan.moments.std[:-1])
         if self.preparation.likelihood.target == "number":
-            variance = self.preparation.trend.unexplained(
-                self._moments(self.scan, self.preparation)
-            )
+            moments = self._moments(self.scan, self.preparation)
+            variance = robust_mean_square(rows.y, self.preparation.trend.unexplained(moments))
         else:
             variance = max(float(np.mean(rows.y**2)), _LEAST_LATENT_VARIANCE)
         hint = Hint(rows.x[:_HINT_ROWS], rows.y[:_HINT_ROWS], variance, std, np.ones_like(std))
@@ -174,18 +178,24 @@ class TrainingData:
             return self.reader.held(self.in_order, n_inducing)
         return self.reader.whole(n_inducing, self.preparation)
 
-    def batch(self, number: int, n: int, n_inducing: int) -> Passes:
+    def batch(self, number: int, count: int, n: int, n_inducing: int) -> Passes:
         """Over a minibatch of n random rows, which is the same each time for the same number.
 
-        Minibatches are cut from a buffer of random rows, which one read of the source refills. So
-        each is a fair sample of the whole, however the source is sorted and chunked.
+        Minibatches are cut from a buffer of random rows, so each is a fair sample of the whole,
+        however the source is sorted and chunked. A read of the source fills it, at most `_FILLS`
+        times for all `count` minibatches. Between fills it is shuffled and used again.
         """
-        length = self.n_rows if self.in_order else max(self.n_sample, n)
-        refill, place = divmod(number, length // n)
-        if not self._buffer or self._buffer[0] != refill:
-            self._buffer = refill, self._random_rows(refill, length)
+        length = max(_BUFFER_VALUES // (self.sample.x.shape[1] + 2), self.n_sample, n)
+        length = min(length, self.n_rows)
+        epoch, place = divmod(number, length // n)
+        fill = 0 if length == self.n_rows else epoch // (count // (length // n) // _FILLS + 1)
+        if not self._buffer or self._buffer[0] != fill:
+            self._buffer = None  # to free its memory first
+            self._buffer = fill, self.in_order or self._random_rows(fill, length)
         rows = self._buffer[1]
-        batch = rows.take(np.arange(place * n, place * n + n) % len(rows))
+        if not self._order or self._order[0] != epoch:
+            self._order = epoch, np.random.default_rng(self.seed + 1 + epoch).permutation(len(rows))
+        batch = rows.take(self._order[1].take(np.arange(place * n, place * n + n), mode="wrap"))
         return self.reader.held(batch, n_inducing)
 
     def distinct_inputs(self, limit: int) -> np.ndarray | None:
@@ -199,10 +209,8 @@ class TrainingData:
         x = np.vstack([x, self.new_passes(self.n_rows, SCAN_SIZE).reduce(job, cost=0).values])
         return x[distinct(x, limit + 1)]
 
-    def _random_rows(self, refill: int, length: int) -> Rows:
-        seed, preparation = self.seed + 1 + refill, self.preparation
-        if self.in_order:
-            return self.in_order.take(np.random.default_rng(seed).permutation(self.n_rows))
+    def _random_rows(self, fill: int, length: int) -> Rows:
+        seed, preparation = self.seed + 1 + fill, self.preparation
         return preparation.of_encoded(self.reader.scan(preparation.encoding, length, seed).sample)
 
 

@@ -5,13 +5,16 @@ from collections.abc import Callable
 import numpy as np
 
 from dsgp.blas import Workspace, column_dots
-from dsgp.kernels.base import Kernel
+from dsgp.kernels import Hint, Kernel, Transformed
 from dsgp.rows import Rows
 
 #: Smola and Bartlett's count: the best of 59 is among the best 5%, 95 times in 100.
 _CANDIDATES = 59
 #: How often k-means moves its centres.
 _LLOYD_STEPS = 6
+#: To k-means, a standard deviation of an input is at least this distance, so that rows which differ
+#: only in inputs that the kernel ignores are still told apart.
+_LEAST_SENSITIVITY = 1e-3
 
 
 def distinct(x: np.ndarray, count: int) -> np.ndarray:
@@ -33,25 +36,57 @@ def choose(
     return STRATEGIES[strategy](rows.take(keep), count, kernel, noise)
 
 
+def further(points: np.ndarray, x: np.ndarray, count: int, kernel: Kernel) -> np.ndarray:
+    """Up to `count` of the rows x: all of them, or those that `points` explain least."""
+    if len(x) <= count:
+        return x
+    greedy = _Greedy(Rows(np.vstack([points, x])), len(points) + count, kernel)
+    is_old = np.arange(len(greedy.x)) < len(points)
+    n_old = np.count_nonzero(greedy.available & is_old)
+    for step in range(min(n_old + count, np.count_nonzero(greedy.available))):
+        greedy.pick(np.where(is_old == (step < n_old), greedy.d, -1))
+    return greedy.x[greedy.picked[n_old:]]
+
+
 def _random(rows: Rows, count: int, kernel: Kernel, noise: float) -> np.ndarray:
     return rows.x[distinct(rows.x, count)]
 
 
 def _kmeans(rows: Rows, count: int, kernel: Kernel, noise: float) -> np.ndarray:
-    """Cluster centres, with distances in the kernel's lengthscales."""
+    """Cluster centres, with distances as the kernel measures them."""
+    x, spread = rows.x, Hint.of(rows.x).spread
+    least = _LEAST_SENSITIVITY / np.where(spread > 0, spread, 1)
+    middle = np.median(x[:3], axis=0)  # near the rows, even if one of them is far from the rest
+    origin = np.where(np.abs(x[0] - middle) * least < 1, x[0], middle)
+    if not _has_transform(kernel):
+        scale = np.maximum(kernel.sensitivity(x.shape[1]), least)
+        return origin + _centres((x - origin) * scale, count) / scale
+    # A transform cannot be undone, so each centre is replaced by the nearest row that is left.
+    x = x[distinct(x, len(x))]
+    points = np.hstack([kernel.embed(x) - kernel.embed(origin[None]), (x - origin) * least])
+    free, picked = np.ones(len(x), bool), []
+    for centre in _centres(points, count):
+        picked.append(np.argmin(np.where(free, np.square(points - centre).sum(axis=1), np.inf)))
+        free[picked[-1]] = False
+    return x[picked]
+
+
+def _has_transform(kernel: Kernel) -> bool:
+    parts = (part for part in vars(kernel).values() if isinstance(part, Kernel))
+    return isinstance(kernel, Transformed) or any(map(_has_transform, parts))
+
+
+def _centres(points: np.ndarray, count: int) -> np.ndarray:
+    """The (count, E) centres of clusters of (n, E) points, by Lloyd's algorithm."""
     from scipy.cluster.vq import vq
 
-    x, centre = rows.x, rows.x[0]
-    spread = (x - centre).std(axis=0)
-    scale = np.maximum(kernel.sensitivity(x.shape[1]), 1e-3 / np.where(spread > 0, spread, 1))
-    points = (x - centre) * scale
     centres = _spread_out(points, count).copy()
     for _ in range(_LLOYD_STEPS):  # as SciPy's kmeans2, which warns of each empty cluster
         nearest, sums = vq(points, centres)[0], np.zeros_like(centres)
         np.add.at(sums, nearest, points)
         sizes = np.bincount(nearest, minlength=count)[:, None]
         np.divide(sums, sizes, out=centres, where=sizes > 0)
-    return centre + centres / scale
+    return centres
 
 
 def _spread_out(points: np.ndarray, count: int) -> np.ndarray:

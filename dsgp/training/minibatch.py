@@ -71,7 +71,7 @@ class MinibatchRun(Run):
 
     def step(self, problem: Problem, stage: Stage) -> bool:
         assert stage.batch
-        adam = self.optimiser
+        adam, count = self.optimiser, min(stage.iterations, stage.evaluations)
         parameters, slopes = self.vector.parameters(adam.x, self.jitter)
         self.evaluations += 1
         try:
@@ -79,11 +79,11 @@ class MinibatchRun(Run):
                 basis, backward = Basis.of(parameters)
                 sites = self._sites(problem, stage, basis)
                 q = q_from_sites(basis, sites)
-                batch = problem.data.batch(self.evaluations, stage.batch, stage.n_inducing)
+                batch = problem.data.batch(self.evaluations, count, stage.batch, stage.n_inducing)
                 found = bound(batch, q, backward, stage.rows / stage.batch)
                 objective, gradients = with_prior(parameters, q.objective, found.gradients)
                 gradient = chain_rule(gradients, slopes) / stage.rows
-                left = 1 - self.evaluations / (min(stage.iterations, stage.evaluations) + 1)
+                left = 1 - self.evaluations / (count + 1)
                 share = max(_SHARE * left**0.5, stage.batch / stage.rows)
                 moved = q_from_sites(basis, natural_step(sites, found.target, share))
             if not np.isfinite([objective, *gradient]).all():

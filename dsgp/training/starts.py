@@ -1,16 +1,17 @@
 """The starts that are raced. Each differs only in values that the user left out."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from dsgp.approximations import Parameters
+from dsgp.approximations.base import ROUNDING_A_ROW
 from dsgp.kernels import Hint, Kernel
 from dsgp.likelihoods import Gaussian, Likelihood
 from dsgp.rows import Rows
-from dsgp.training import inducing
+from dsgp.training import detail, inducing
 from dsgp.training.parameter_vector import ParameterVector
 from dsgp.training.pilot import PilotProblem
 from dsgp.training.problem import Problem
@@ -18,14 +19,42 @@ from dsgp.training.run import Run
 from dsgp.training.settings import Settings
 from dsgp.training.stages import Stage
 
+#: The "short" start's lengthscales are this share of the plain start's.
+_SHORT = 0.25
+#: The spacing of the rows makes a start if it is under this share of the short lengthscales.
+_CLOSE = 2 / 3
+#: A start that is fine in one input has this multiple of the plain lengthscales in the others.
+_LONG = 3.0
+#: The noise starts at this share of the target's variance, or at the second if it is low.
+_NOISE, _LOW_NOISE = 0.1, 1e-3
+#: Starts for a smooth function with little noise: a multiple of the plain lengthscales, then the
+#: kernel's variance and the noise as multiples of the target's variance.
+_SMOOTH = ((0.5, 1, 1e-6), (2, 1, 1e-3), (1, 30, 1e-6), (2, 1000, 1e-4))
+#: Up to this many rows, and twice the inducing points, a fit can afford more starts. Up to the
+#: second count it can afford all the smooth ones.
+_FEW_ROWS, _VERY_FEW_ROWS = 512, 64
+#: Inducing inputs are chosen among this many rows for each, and at least this many in all: by
+#: default, and by a named strategy.
+_AUTO_POOL, _NAMED_POOL = (8, 2048), (4, 2**14)
 #: With this many inputs, inducing points that start at random can miss the few that matter.
 _MANY_INPUTS = 6
 #: The pilot's rows and iterations. The second step recovers inputs too weak for the first.
 _PILOT = ((512, 12), (2048, 10))
 #: The iterations in which the pilot's inducing inputs move alone.
 _SETTLING = 12
+#: The pilot starts at this share of the plain lengthscales, and this multiple of the plain noise.
+_PILOT_LENGTH, _PILOT_NOISE = 0.5, 3
+#: Its second step starts with lengthscales of at most this many standard deviations, and with at
+#: least this share of the first step's variance.
+_PILOT_LONGEST, _PILOT_LEAST_VARIANCE = 10, 0.1
+#: A pilot stops at this gain a row, and may make this many more evaluations than iterations.
+_PILOT_TOLERANCE, _PILOT_RETRIES = 1e-3, 4
+#: A few inducing points need lengthscales this many times as long as an exact GP does.
+_SPARSE_LENGTHS = 2
 #: In standard deviations: a lengthscale that switches an input off, and one that brings it back.
 _OFF, _ON = 30.0, 5.0
+#: The least noise, as a share of the target's variance.
+_LEAST_NOISE = 1e-10
 
 
 @dataclass(frozen=True)
@@ -55,7 +84,7 @@ class Starts:
     @property
     def has_free_lengthscale(self) -> bool:
         """Whether there is a lengthscale to guess, and so more than one start."""
-        guesses = self._resolved(self._plain_stretch), self._resolved(self._plain_stretch / 4)
+        guesses = self._resolved(self._plain_stretch), self._resolved(_SHORT * self._plain_stretch)
         return "kernel" not in self.fixed and not _same(*guesses)
 
     @property
@@ -75,8 +104,9 @@ class Starts:
         found = {"plain": plain}
 
         def add(name: str, kernel: Kernel, noise: float) -> None:
-            if not (out_of_time() or any(_same(kernel, other.kernel) for other in found.values())):
-                likelihood = self._likelihood(noise)
+            likelihood = self._likelihood(noise)
+            rivals = (p for p in found.values() if p.noise_variance == likelihood.noise_variance)
+            if not (out_of_time() or any(_same(kernel, other.kernel) for other in rivals)):
                 if "inducing" in self.fixed:
                     found[name] = self._jittered(Parameters(kernel, plain.inducing, likelihood))
                 else:
@@ -84,12 +114,8 @@ class Starts:
 
         if not self.has_free_lengthscale:
             return found
-        add("short", self._resolved(self._plain_stretch / 4), self._noise)
-        for column, length in self._fine_inputs(size):
-            stretch = 3 * self._plain_stretch
-            stretch[column] = length
-            name = self.hint.names[column] if self.hint.names else f"input {column}"
-            add(f"fine in {name}", self._resolved(stretch), self._noise)
+        for guess in self._guesses(size):
+            add(*guess)
         if np.count_nonzero(self.hint.spread) >= _MANY_INPUTS:
             pilot = self._pilot(plain, out_of_time)
             add("pilot", pilot.kernel, pilot.noise_variance)
@@ -118,12 +144,11 @@ class Starts:
         noise = likelihood.noise_variance or self._noise
         if isinstance(self.inducing, np.ndarray):
             z = self.inducing
-        elif self.inducing == "auto":
-            z = inducing.choose("kmeans", self.sample, size, kernel, noise, max(8 * size, 2048))
         else:
-            z = inducing.choose(
-                self.inducing, self.sample, size, kernel, noise, max(4 * size, 2**14)
-            )
+            auto = self.inducing == "auto"
+            each, least = _AUTO_POOL if auto else _NAMED_POOL
+            strategy, pool = "kmeans" if auto else self.inducing, max(each * size, least)
+            z = inducing.choose(strategy, self.sample, size, kernel, noise, pool)
         return self._jittered(Parameters(kernel, z, likelihood))
 
     def run(self, name: str, start: Parameters, *fixed: str) -> Run:
@@ -137,7 +162,43 @@ class Starts:
 
     @property
     def _noise(self) -> float:
-        return 0.1 * self.hint.variance if self.noise_variance is None else self.noise_variance
+        return _NOISE * self.hint.variance if self.noise_variance is None else self.noise_variance
+
+    @property
+    def _guesses_noise(self) -> bool:
+        return self.noise_variance is None and "noise" not in self.fixed
+
+    def _guesses(self, size: int) -> Iterator[tuple[str, Kernel, float]]:
+        """The name, kernel and noise variance of each start besides the plain one and the pilot."""
+        hint, plain, approximation = self.hint, self._plain_stretch, self.problem.approximation
+        yield "short", self._resolved(_SHORT * plain), self._noise
+        n_points = size if approximation.has_inducing else approximation.race_rows(size)
+        spacing = detail.spacing((hint.x / hint.scale)[:, hint.spread > 0], n_points)
+        close = self._resolved(np.full_like(plain, spacing))
+        if spacing < _CLOSE * _SHORT * plain[0]:
+            yield "spacing", close, self._noise
+        fine = detail.by_bins(hint, size)
+        if self.problem.data.n_rows <= min(_FEW_ROWS, 2 * size):
+            fine |= detail.by_neighbors(hint)
+            yield from self._low_noise_guesses(close)
+        for column, length in fine.items():
+            stretch = _LONG * plain
+            stretch[column] = length
+            name = hint.names[column] if hint.names else f"input {column}"
+            yield f"fine in {name}", self._resolved(stretch), self._noise
+
+    def _low_noise_guesses(self, close: Kernel) -> Iterator[tuple[str, Kernel, float]]:
+        """Few rows may be explained as well by no noise as by much, with a dip between the two."""
+        if not (self._guesses_noise and "noise_variance" in self._likelihood(self._noise).learned):
+            return
+        hint = self.hint
+        yield "low noise", close, _LOW_NOISE * hint.variance
+        count = len(_SMOOTH) if self.problem.data.n_rows <= _VERY_FEW_ROWS else 1
+        for number, (length, variance, noise) in enumerate(_SMOOTH[:count], 1):
+            guess = replace(
+                hint, stretch=length * self._plain_stretch, variance=variance * hint.variance
+            )
+            yield f"smooth {number}", self.kernel.resolve(guess), noise * hint.variance
 
     def _likelihood(self, noise: float) -> Likelihood:
         """The fit's likelihood with this noise variance, if it has one."""
@@ -149,74 +210,45 @@ class Starts:
     def _jittered(self, parameters: Parameters) -> Parameters:
         return replace(parameters, jitter=self.problem.jitter(parameters))
 
-    def _fine_inputs(self, size: int) -> list[tuple[int, float]]:
-        """Up to two inputs along which the target has detail that a long lengthscale cannot feel.
-
-        The test is the variance explained by the means of many bins over that explained by few.
-        Each input comes with the bins' width, in standard deviations.
-        """
-        x, y = self.hint.x, self.hint.y
-        bins = min(size, len(y) // 4) // 8 * 8
-        if bins < 16:
-            return []
-        gains, widths = np.zeros(x.shape[1]), np.ones(x.shape[1])
-        for d in np.flatnonzero(self.hint.spread):
-            low, high = np.quantile(x[:2048, d], [0.002, 0.998])
-            if high == low:
-                continue
-            fine = np.clip((x[:, d] - low) * (bins / (high - low)), 0, bins - 1).astype(int)
-            (near, many), (far, few) = _within(fine, y), _within(fine // (bins // 8), y)
-            if many > few and near > 0:
-                ratio = (far - near) / (many - few) / (near / (len(y) - many))  # an F statistic
-                if ratio > 1 + 5 * np.sqrt(2 / (many - few)):
-                    gains[d] = (1 - 1 / ratio) * (far - near) / (len(y) * self.hint.variance)
-            widths[d] = (high - low) / bins / self.hint.spread[d]
-        best = np.argsort(-gains)[:2]
-        return [(int(d), widths[d]) for d in best if gains[d] > 0.02]
-
     def _pilot(self, plain: Parameters, out_of_time: Callable[[], bool]) -> Parameters:
         """Hyperparameters from exact GPs with Gaussian noise, on a few rows' latent values."""
-        stretch, found = self._plain_stretch / 2, plain
+        stretch, found = _PILOT_LENGTH * self._plain_stretch, plain
         variance, noise = self.hint.variance, self._noise
-        if self.noise_variance is None and "noise" not in self.fixed:
-            noise *= 3
+        if self._guesses_noise:
+            noise *= _PILOT_NOISE
         for rows, iterations in _PILOT:
             problem = PilotProblem.of(self.problem.data, rows, 1 / (stretch * self.hint.scale))
             kernel = self.kernel.resolve(replace(self.hint, stretch=stretch, variance=variance))
             run = self.run("pilot", Parameters(kernel, plain.inducing, Gaussian(noise)), "inducing")
             found = _optimise(run, problem, min(rows, len(self.sample)), iterations, out_of_time)
             # An input that is switched off has no gradient to bring it back, so stop short of that.
-            stretch = 1 / np.maximum(found.kernel.sensitivity(len(stretch)) * self.hint.scale, 0.1)
-            variance, noise = max(found.prior_variance, 0.1 * variance), found.noise_variance
+            inverse_length = found.kernel.sensitivity(len(stretch)) * self.hint.scale
+            stretch = 1 / np.maximum(inverse_length, 1 / _PILOT_LONGEST)
+            variance = max(found.prior_variance, _PILOT_LEAST_VARIANCE * variance)
+            noise = found.noise_variance
             if rows >= len(self.sample):
                 break
         if "inducing" in self.fixed:
             return found
-        # A few inducing points need longer lengthscales than an exact GP does.
         values = found.values()
         lengths = (name for name in run.vector.steps if name.endswith("lengthscale"))
-        return found.with_values({name: 2 * values[name] for name in lengths})
+        return found.with_values({name: _SPARSE_LENGTHS * values[name] for name in lengths})
 
 
 def noise_floor(n_rows: int, target_variance: float, prior_variance: float) -> float:
     """The least noise variance that is not lost in the objective's rounding error."""
-    return max(max(1e-10, 1e-15 * n_rows) * target_variance, 1e-15 * n_rows * prior_variance)
+    rounding = ROUNDING_A_ROW * n_rows
+    return max(max(_LEAST_NOISE, rounding) * target_variance, rounding * prior_variance)
 
 
 def _optimise(
     run: Run, problem: Problem, rows: int, iterations: int, out_of_time: Callable[[], bool]
 ) -> Parameters:
-    stage = Stage("pilot", rows, 0, iterations, iterations + 4, 1e-3, 1, False, 0)
+    evaluations = iterations + _PILOT_RETRIES
+    stage = Stage("pilot", rows, 0, iterations, evaluations, _PILOT_TOLERANCE, 1, False, 0)
     while not (run.outcome(stage) or out_of_time()):
         run.step(problem, stage)
     return run.parameters
-
-
-def _within(groups: np.ndarray, y: np.ndarray) -> tuple[float, int]:
-    """The sum of squares about the groups' means, and the number of groups."""
-    counts = np.bincount(groups)
-    means = np.bincount(groups, y) / np.maximum(counts, 1)
-    return float(np.sum((y - means[groups]) ** 2)), int(np.count_nonzero(counts))
 
 
 def _same(first: Kernel, second: Kernel) -> bool:

@@ -19,6 +19,8 @@ _HOPELESS, _CATCH_UP = 0.05, 3
 #: Two runs are alike if the logarithms of their inverse lengthscales differ by less than this.
 #: Inverse lengthscales are in standard deviations, and those below the second count as zero.
 _ALIKE, _NEGLIGIBLE = 0.4, 0.1
+#: Their noise variances must also be within this factor.
+_ALIKE_NOISE = 100
 
 
 class Trainer:
@@ -138,7 +140,8 @@ class Trainer:
             run.parameters.kernel.sensitivity(len(spread)) * spread + _NEGLIGIBLE
             for run in (first, second)
         )
-        return bool(np.abs(np.log(a / b)).max() < _ALIKE)
+        low, high = sorted(run.parameters.noise_variance for run in (first, second))
+        return bool(np.abs(np.log(a / b)).max() < _ALIKE and high <= _ALIKE_NOISE * low)
 
     def _sized(self, parameters: Parameters, stage: Stage) -> Parameters:
         if stage.n_inducing == self.stages[self.index].n_inducing:

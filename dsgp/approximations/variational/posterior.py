@@ -39,6 +39,10 @@ class StackedPosterior(Posterior):
             h = [column_dots(u, u) for u in (factor @ v for factor in self.cov_factor)]
             return self.m @ v, d + np.array(h)
 
+    def slopes(self, x: np.ndarray) -> np.ndarray:
+        sites = map(PosteriorSums, self.sums.A, self.sums.b)
+        return np.array([q_from_sites(self.basis, one).slopes(x) for one in sites])
+
     def to_record(self) -> Values:
         return {
             "parameters": self.parameters.to_record(),
