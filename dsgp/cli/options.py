@@ -43,8 +43,8 @@ def name_or_number(_context: object, _option: object, text: str | None) -> str |
 
 
 def count_or_auto(text: str | int) -> int | str:
-    """An option's type. The estimator checks the count."""
-    return text if text == "auto" else int(text)
+    """An option's type. The estimator checks the value."""
+    return int(text) if str(text).isdecimal() else text
 
 
 def stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
