@@ -48,11 +48,13 @@ class Expectation(NamedTuple):
     w: Any  # (n,) or one number: -2 dE/dvariance, which is never negative
     #: The gradient of sum(E) by each learned parameter, with each row counted by its weight.
     gradients: Values
+    #: (n,) or None for all: the share of d that the bound counts. dE/dd is -share * w / 2.
+    share: Any = None
 
     def weighted(self, rows: Rows) -> "Expectation":
         """With the other fields counted by the rows' weights too."""
         value, by_mean, w = map(rows.weighted, self[:3])
-        return Expectation(value, by_mean, w, self.gradients)
+        return self._replace(value=value, by_mean=by_mean, w=w)
 
 
 class Predictive:
@@ -138,6 +140,10 @@ class Likelihood:
 
     def expected(self, rows: Rows, mean: Any, variance: Any) -> Expectation:
         raise NotImplementedError
+
+    def bound(self, rows: Rows, mean: Any, h: Any, d: Any) -> Expectation:
+        """A row's term in a sparse bound, where f's variance is h from u and d from the prior."""
+        return self.expected(rows, mean, h + d)
 
     # Prediction and scores.
 

@@ -53,6 +53,15 @@ class StudentNoise(Gaussian):
         gradients["degrees_of_freedom"] = rows.total(by_nu)
         return Expectation(value, w * (rows.y - mean), w, gradients)
 
+    def bound(self, rows: Rows, mean: Any, h: Any, d: Any) -> Expectation:
+        """As in the method "tight", the row may shrink d, to the share that solves a quadratic."""
+        nu = self.degrees_of_freedom
+        rest = nu * self.noise(rows)[0] + (rows.y - mean) ** 2 + h
+        linear = 1 + nu * d / rest
+        share = 2 / (linear + np.sqrt(linear**2 + 4 * d / rest))
+        found = self.expected(rows, mean, h + share * d)
+        return found._replace(value=found.value - (share - 1 - np.log(share)) / 2, share=share)
+
     def predictive(self, rows: Rows, mean: Any, variance: Any, noisy: bool) -> Predictive:
         if not noisy:
             return Normal(mean, variance)

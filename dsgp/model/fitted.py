@@ -97,7 +97,8 @@ class Model:
     @cached_property
     def outputs(self) -> Outputs:
         if self.transform:
-            return TransformedOutputs(self.posterior, self.trend, self.transform)
+            widths = self.report.ranges.high - self.report.ranges.low
+            return TransformedOutputs(self.posterior, self.trend, self.transform, widths)
         return Outputs(self.posterior, self.trend)
 
     @cached_property

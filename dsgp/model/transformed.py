@@ -12,11 +12,15 @@ from dsgp.rows import Rows
 
 #: A covariance is a power series in z's correlation, with this many terms.
 _TERMS = 12
+#: The step of a finite difference, as a share of the input's lengthscale or range.
+_STEP = 1e-5
 
 
 @dataclass(frozen=True)
 class TransformedOutputs(Outputs):
     transform: PowerTransform
+    #: (D,): the range of each input in training.
+    widths: np.ndarray
 
     def predictive(self, rows: Rows, noisy: bool, left_out: bool = False) -> Transformed:
         if left_out:
@@ -65,11 +69,23 @@ class TransformedOutputs(Outputs):
         return super().covariance_of_pairs(rows, weights * slopes)
 
     def slopes(self, with_std: bool, rows: Rows) -> np.ndarray:
-        found = self.predictive(rows, True)
-        by_z = np.exp(-self.transform.log_slope(found.nodes)) * (
-            found.nodes > self.transform.lowest
-        )
-        return super().slopes(with_std, rows) * (SCORE_WEIGHTS @ by_z)[:, None]
+        """The mean moves with z's location, and also with its spread. A std has only the first."""
+        found, transform = self.predictive(rows, True), self.transform
+        by_z = np.exp(-transform.log_slope(found.nodes)) * (found.nodes > transform.lowest)
+        slopes = super().slopes(with_std, rows) * (SCORE_WEIGHTS @ by_z)[:, None]
+        inverse_lengths = self.posterior.parameters.kernel.sensitivity(rows.x.shape[1])
+        steps = _STEP / np.maximum(inverse_lengths, 1 / np.where(self.widths, self.widths, 1))
+
+        def by_spread(move: np.ndarray) -> np.ndarray:
+            moved = self.predictive(rows.replace(x=rows.x + move), True)
+            change = moved.inner_nodes - found.inner_nodes
+            return SCORE_WEIGHTS @ (by_z * (change - SCORE_WEIGHTS @ change)) / move.sum()
+
+        for d, move in enumerate(np.diag(steps)):
+            # The spread can jump, so the smaller one-sided difference is the one to trust.
+            ahead, behind = by_spread(move), by_spread(-move)
+            slopes[:, d] += np.where(np.abs(ahead) < np.abs(behind), ahead, behind)
+        return slopes
 
     def draw(self, draws: Draws, noise_seed: int | None, rows: Rows) -> np.ndarray:
         return self.transform.inverse(super().draw(draws, noise_seed, self._new(rows)))

@@ -58,7 +58,7 @@ def distinct_values(blocks: Iterable[Rows]) -> Distinct:
 
 
 def count_targets(most: int, blocks: Iterable[Rows]) -> Counter[float]:
-    """The weight of the rows with each target. The count is abandoned at more than `most` values."""
+    """The weight of the rows with each target. It is abandoned at more than `most` values."""
     found: Counter[float] = Counter()
     for block in blocks:
         if len(found) <= most:

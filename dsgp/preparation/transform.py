@@ -108,9 +108,9 @@ class PowerTransform:
         return Transformed(inner, self)
 
     def describe(self) -> str:
-        if self.scale is None and not self.power:
-            return "log"
-        return f"{'Box-Cox' if self.scale is None else 'Yeo-Johnson'}, power {self.power:.2g}"
+        name = f"{'Box-Cox' if self.scale is None else 'Yeo-Johnson'}, power {self.power:.2g}"
+        name = "log" if self.scale is None and not self.power else name
+        return f"{name}. The kernel and the noise have the target's units near {self.centre:.4g}"
 
     def to_record(self) -> dict[str, Any]:
         return asdict(self)

@@ -64,7 +64,7 @@ class SparsePosterior(BasisPosterior):
         if likelihood.conjugate:
             w = self.method.weight(d, likelihood.positive_noise(rows))
         else:
-            w = likelihood.expected(rows, mean, h + d).w
+            w = likelihood.bound(rows, mean, h, d).w
         mean, h = without_own_row(rows.y, mean, h, rows.weighted(w))
         return mean, h + d * self.has_remainder
 

@@ -45,13 +45,13 @@ def bound(passes: Passes, q: Q, k_mm_backward: Backward | None, scale: float = 1
     job = partial(bound_pass, q.basis, q.m, b_inverse, k_mm_backward is not None)
     sums = passes.reduce(job, cost=5 * len(latents))
 
-    divergence, b, outer = np.sum(q.half_log_det), np.empty_like(q.m), 0.0
+    divergence, b, outer = np.sum(q.half_log_det), np.empty_like(q.m), -sums.uncounted
     for k in latents:
         m, a = q.m[k], blas.symmetrise(sums.A[k])
         divergence += (np.trace(b_inverse[k]) + m @ m - len(m)) / 2
         b[k] = sums.mean_gradient[k] + a @ m
         if k_mm_backward:  # sum (dF/dv) v'
-            outer += np.outer(m, sums.mean_gradient[k]) + a - b_inverse[k] @ a
+            outer = outer + np.outer(m, sums.mean_gradient[k]) + a - b_inverse[k] @ a
     q.objective = float(scale * sums.expected - divergence)
     q.sums = replace(q.sums, d=sums.d, n=sums.n)
 

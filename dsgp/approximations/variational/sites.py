@@ -6,6 +6,7 @@ of a latent function is the empty tuple.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,7 @@ _INITIAL_VARIANCE = 0.01
 class BoundSums(Sums):
     expected: float  # sum E
     A: np.ndarray  # (M, M): the upper triangle of sum w v v'
+    uncounted: Any  # (M, M) or 0: sum (1 - share) w v v', for the gradient
     mean_gradient: np.ndarray  # (M,): sum (dE/dmean) v. The sites' b is this plus A m
     gradients: Values  # the rows' share of the gradient by each parameter
     d: float  # sum d
@@ -65,7 +67,7 @@ def bound_pass(
     """The sums at q = N(m, B^-1). The gradients are those at fixed q."""
     likelihood = basis.parameters.likelihood
     a, mean_gradient = np.zeros_like(b_inverse), np.zeros_like(m)
-    expected, total_d, n = 0.0, 0.0, 0
+    expected, uncounted, total_d, n = 0.0, 0.0, 0.0, 0
     gradients: Values = {}
     with basis.workspace() as space:
         for rows in blocks:
@@ -75,19 +77,22 @@ def bound_pass(
             for k in np.ndindex(likelihood.latent_shape):
                 factor, seen = likelihood.factor(rows, k)
                 np.matmul(b_inverse[k], v, out=t)
-                found = factor.expected(seen, m[k] @ v, d + blas.column_dots(v, t)).weighted(rows)
+                found = factor.bound(seen, m[k] @ v, blas.column_dots(v, t), d).weighted(rows)
                 mean_gradient[k] += v @ found.by_mean
                 expected += found.value.sum()
                 scratch[:] = v
                 add_outer(a[k], scratch, found.w)
-                if gradient:  # dF/dv = (dE/dmean) m + w (v - B^-1 v)
+                if gradient:  # dF/dv = (dE/dmean) m + w (share v - B^-1 v)
+                    by_rest = found.w if found.share is None else found.w * found.share
                     by_v -= np.multiply(t, found.w, out=t)
-                    by_v += np.multiply(v, found.w, out=scratch)
+                    by_v += np.multiply(v, by_rest, out=scratch)
                     blas.ger(by_v, m[k], found.by_mean)
-                    by_d -= found.w / 2
+                    by_d -= by_rest / 2
+                    if found.share is not None:
+                        uncounted += np.multiply(v, found.w - by_rest, out=scratch) @ v.T
                     gradients = added(gradients, found.gradients)
             if gradient:
                 by_k = blas.trmm(basis.whiten, by_v, transpose=True)
                 gradients = add_block_gradients(gradients, projection, by_k, by_d)
             total_d, n = total_d + d.sum(), n + len(rows)
-    return BoundSums(expected, a, mean_gradient, gradients, total_d, n)
+    return BoundSums(expected, a, uncounted, mean_gradient, gradients, total_d, n)
