@@ -60,7 +60,7 @@ def collapsed_noise(model: Model) -> str | None:
     noise, error = model.posterior.parameters.noise_variance, found["squared_error"]
     if method not in ("fitc", "pep") or error < _NEGLIGIBLE * found["sample_variance"]:
         return None
-    if noise + found["known_variance"] > _COLLAPSED * error:
+    if noise + found["known_variance"] > _COLLAPSED * error or not model.likelihood.constant_noise:
         return None
     return (
         f"The noise has collapsed: its sd is {noise**0.5:.3g}, but the residuals' is "
