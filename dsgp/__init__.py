@@ -13,6 +13,7 @@ _HOMES = {
     "SparseGPClassifier": "dsgp.estimators.non_gaussian",
     "SparseGPPoissonRegressor": "dsgp.estimators.non_gaussian",
     "cross_validate": "dsgp.validation.folds",
+    "VecchiaGP": "dsgp.estimators.vecchia",
     "load": "dsgp.estimators.loading",
     "open_data": "dsgp.data",
     "walk_forward": "dsgp.validation.windows",

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-_ARRAYS = "x", "y", "variance", "weight", "exposure", "number", "observed", "group"
-_NEUTRAL = {"variance": 0.0, "weight": 1.0, "exposure": 1.0}
+_ARRAYS = "x", "y", "variance", "weight", "exposure", "number", "observed", "group", "excess"
+_NEUTRAL = {"variance": 0.0, "weight": 1.0, "exposure": 1.0, "excess": 0.0}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -33,6 +33,8 @@ class Rows:
     observed: Any = None
     #: (n,) the group that each row is averaged in, or NaN for none.
     group: Any = None
+    #: (n,) the noise variance that a model has added for the rows that it takes to be outliers.
+    excess: Any = None
 
     def __len__(self) -> int:
         return len(self.x)

@@ -7,6 +7,7 @@ from dsgp.approximations.collapsed.methods import METHODS
 from dsgp.approximations.exact import Exact
 from dsgp.approximations.variational import Variational
 from dsgp.approximations.variational.full import FullVariational
+from dsgp.approximations.vecchia import Vecchia
 from dsgp.likelihoods import Likelihood
 
 __all__ = [
@@ -24,6 +25,8 @@ def approximation_for(method: str, pep_power: float, likelihood: type[Likelihood
     """The approximation that a method's name stands for, under this likelihood."""
     if method == "exact":
         return Exact() if likelihood.conjugate else FullVariational()
+    if method == "vecchia":
+        return Vecchia()
     if not likelihood.conjugate:
         return Variational()
     if method == "pep":

@@ -3,15 +3,20 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
+from zipfile import ZipFile
 
 import numpy as np
 
 from dsgp import memory
 from dsgp.approximations.basis import Parameters
+from dsgp.approximations.outliers import Outliers, far_rows
 from dsgp.kernels.base import Values
 from dsgp.likelihoods import Predictive
 from dsgp.passes import Passes
+from dsgp.passes.layout import Layout
 from dsgp.rows import Rows
 
 #: The kernel and the other sweeps over a block cost about as much as this many more columns.
@@ -36,6 +41,13 @@ class Posterior:
     residual_variance: float = 0.0
     #: Whether a prediction uses the nearby training rows, and so follows detail at any scale.
     uses_neighbors: ClassVar[bool] = False
+    #: The summary's measures take this share of their usual rows.
+    diagnosis_share: ClassVar[float] = 1.0
+
+    @property
+    def layout(self) -> Layout:
+        """How rows are best cut into blocks for this posterior."""
+        return Layout(len(self.parameters.inducing))
 
     def mean(self, x: np.ndarray) -> np.ndarray:
         raise NotImplementedError
@@ -48,10 +60,15 @@ class Posterior:
         """The latent mean and variance at each of these training rows, given all the others."""
         raise NotImplementedError
 
-    def predictive(self, rows: Rows, trend: Any, noisy: bool, left_out: bool = False) -> Predictive:
-        """The distribution of the targets, given the prior mean `trend` at these rows."""
+    def predictive(
+        self, rows: Rows, trend: Any, noisy: bool, left_out: bool = False, strict: bool = True
+    ) -> Predictive:
+        """The distribution of the targets, given the prior mean `trend` at these rows.
+
+        If `strict`, a row to be `left_out` is refused if it is clearly not a training row.
+        """
         mean, variance = self.left_out(rows) if left_out else self.moments(rows.x)
-        if left_out:
+        if left_out and strict:
             refuse_unfitted(self.above_prior(rows.x, variance), rows)
         return self.parameters.likelihood.predictive(rows, mean + trend, variance, noisy)
 
@@ -91,6 +108,22 @@ class Posterior:
 
     def to_record(self) -> Values:
         raise NotImplementedError
+
+    def outliers(self, passes: Passes) -> Outliers | None:
+        """The training rows that it all but ignores, if it can do so. `passes` reads them all."""
+        robust = self.parameters.likelihood.robust
+        return passes.reduce(partial(far_rows, self), cost=2) if robust else None
+
+    def coarse(self) -> "Posterior":
+        """A posterior whose mean is about the same, and as quick as can be, for diagnostics."""
+        return self
+
+    def add_members(self, archive: ZipFile) -> None:
+        """Write into a model's file whatever is too large for the record."""
+
+    def describe(self) -> list[tuple[str, str]]:
+        """Headings and values that the summary shows for this kind of posterior alone."""
+        return []
 
 
 @dataclass(frozen=True)
@@ -141,8 +174,8 @@ class Approximation:
         """`update` for a model whose M was capped, with (n, D) new inputs to add to its points."""
         return self.update(posterior, passes)
 
-    def load(self, record: Values) -> Posterior:
-        """The posterior whose `to_record` gave this."""
+    def load(self, record: Values, path: Path) -> Posterior:
+        """The posterior whose `to_record` gave this, in the model file at `path`."""
         raise NotImplementedError
 
     def check_size(self, n_rows: int, n_inducing: int) -> None:

@@ -44,7 +44,9 @@ class Parameters:
 
     @cached_property
     def prior_variance(self) -> float:
-        return float(self.kernel.variances(self.inducing)[0].mean())
+        """The mean of k(z, z) over the inducing inputs, or its value at zero if there are none."""
+        z = self.inducing if len(self.inducing) else np.zeros((1, self.inducing.shape[1]))
+        return float(self.kernel.variances(z)[0].mean())
 
     @property
     def tolerance(self) -> float:

@@ -7,6 +7,7 @@ sparse sums cancel, and the jitter counts, when the noise is small.
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -61,8 +62,10 @@ class Capped(Collapsed):
             return posterior.with_rows(passes.gather()), len(points)
         return super().update(self._with_points(posterior, points), passes)
 
-    def load(self, record: Values) -> Posterior:
-        return CappedPosterior.from_record(record) if "rows" in record else super().load(record)
+    def load(self, record: Values, path: Path) -> Posterior:
+        return (
+            CappedPosterior.from_record(record) if "rows" in record else super().load(record, path)
+        )
 
     def _rows_at_points(self, passes: Passes, parameters: Parameters) -> Rows | None:
         """The rows, if they are the inducing inputs in some order and no jitter is asked for."""

@@ -24,15 +24,12 @@ class Draws:
     def __init__(
         self, basis: Basis, m: np.ndarray, cov_factor: Any, nugget: Any, count: int, seed: int
     ) -> None:
-        for_u, *for_sets = np.random.default_rng(seed).spawn(1 + _SETS)
+        for_u = np.random.default_rng(seed).spawn(1)[0]
         self.basis, self.u = basis, np.tile(m, (count, 1))
         if cov_factor is not None:
             self.u += for_u.standard_normal(self.u.shape) @ cov_factor
-        sets = np.arange(count) // _RUN % _SETS
-        self.remainders = [
-            _Remainder(basis, nugget, np.flatnonzero(sets == i), for_sets[i])
-            for i in range(0 if nugget is None else sets.max() + 1)
-        ]
+        z = basis.parameters.inducing
+        self.remainders = [] if nugget is None else remainders(basis, nugget, count, seed, z)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """(n, count) values."""
@@ -43,11 +40,25 @@ class Draws:
         v, d, _, _ = self.basis.project(x, space)
         values = self.u @ v
         for remainder in self.remainders:
-            values[remainder.draws] += remainder.at(x, v, d, space)
+            values[remainder.draws] += remainder.scaled(remainder.unexplained(x, v, space), d)
         return values.T
 
 
-class _Remainder:
+def remainders(
+    basis: Basis, nugget: Any, count: int, seed: int, near: np.ndarray
+) -> list["Remainder"]:
+    """Sets of features for `count` draws, at rows that are not far from `near`."""
+    generators, sets = (
+        np.random.default_rng(seed).spawn(1 + _SETS)[1:],
+        np.arange(count) // _RUN % _SETS,
+    )
+    return [
+        Remainder(basis, nugget, near, np.flatnonzero(sets == i), generators[i])
+        for i in range(sets.max() + 1)
+    ]
+
+
+class Remainder:
     """Prior draws made of random features, less what the basis explains of them.
 
     Where data is dense, that is a small difference which few features get right, so each row's is
@@ -55,16 +66,29 @@ class _Remainder:
     """
 
     def __init__(
-        self, basis: Basis, nugget: Any, draws: np.ndarray, rng: np.random.Generator
+        self,
+        basis: Basis,
+        nugget: Any,
+        near: np.ndarray,
+        draws: np.ndarray,
+        rng: np.random.Generator,
     ) -> None:
         z, whiten = basis.parameters.inducing, basis.whiten
-        self.features = basis.parameters.kernel.cross_features(z, _FEATURES, rng)
+        self.features = basis.parameters.kernel.cross_features(near, _FEATURES, rng)
         # The nugget is a further feature of each point of the basis, and of no other point.
-        explained = blas.trmm(whiten, np.ascontiguousarray(self.features(z).T))
+        explained = np.empty((0, _FEATURES))
+        if len(z):
+            explained = blas.trmm(whiten, np.ascontiguousarray(self.features(z).T))
         self.explained = np.hstack([explained, whiten * np.sqrt(nugget)]).T.copy()
         self.draws, self.weights = draws, rng.standard_normal((len(draws), len(self.explained)))
 
-    def at(self, x: np.ndarray, v: np.ndarray, d: np.ndarray, space: Workspace) -> np.ndarray:
+    def unexplained(self, x: np.ndarray, v: np.ndarray, space: Workspace) -> np.ndarray:
+        """(features, n): minus the part of each feature that the basis leaves out."""
         left = np.matmul(self.explained, v, out=space.array((len(self.explained), len(x))))
         left[:_FEATURES] -= self.features(x)
-        return self.weights @ left * np.sqrt(d / np.maximum(blas.column_dots(left, left), 1e-300))
+        return left
+
+    def scaled(self, features: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """(draws, n) sums of the features, scaled to have this variance at each row."""
+        squares = np.maximum(blas.column_dots(features, features), 1e-300)
+        return self.weights @ features * np.sqrt(variance / squares)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import ClassVar, Self
 
 import numpy as np
@@ -174,7 +175,7 @@ class Exact(Approximation):
         new = passes.gather()
         return posterior.with_rows(new), len(new)
 
-    def load(self, record: Values) -> Posterior:
+    def load(self, record: Values, path: Path) -> Posterior:
         return ExactPosterior.from_record(record)
 
     def check_size(self, n_rows: int, n_inducing: int) -> None:

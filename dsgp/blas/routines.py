@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
-from scipy.linalg import cython_blas, lapack
+from scipy.linalg import cython_blas, cython_lapack, lapack
 from scipy.linalg.blas import ddot
 
 from dsgp.blas.threads import LIBRARIES
@@ -35,7 +35,7 @@ dot = ddot
 
 @cache
 def _routine(name: str, n_arguments: int) -> Callable[..., None]:
-    capsule = cython_blas.__pyx_capi__[name]
+    capsule = (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)[name]
     prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)
     return prototype(_capsule_pointer(capsule, _capsule_name(capsule)))
 
@@ -45,7 +45,7 @@ def _reference(number: Any, real: Any) -> Any:
     return ctypes.byref((ctypes.c_int if isinstance(number, int) else real)(number))
 
 
-def _call(name: str, dtype: np.dtype, *arguments: bytes | int | float | np.ndarray) -> None:
+def _call(name: str, dtype: np.dtype, *arguments: Any) -> None:
     prefix, real = _REALS[dtype.char]
     pointers: list[Any] = []
     for argument in arguments:
@@ -53,8 +53,10 @@ def _call(name: str, dtype: np.dtype, *arguments: bytes | int | float | np.ndarr
             if argument.dtype != dtype or not argument.flags.c_contiguous:
                 raise TypeError(f"{name} needs C-contiguous {dtype} arrays")
             pointers.append(argument.ctypes.data)
-        else:
-            pointers.append(argument if isinstance(argument, bytes) else _reference(argument, real))
+        elif isinstance(argument, int | float):
+            pointers.append(_reference(argument, real))
+        else:  # a letter, or a reference for a result
+            pointers.append(argument)
     _routine(prefix + name, len(pointers))(*pointers)
 
 
@@ -138,6 +140,32 @@ def cholesky(matrix: np.ndarray) -> np.ndarray:
     if info or not np.isfinite(factor.diagonal()).all():
         raise np.linalg.LinAlgError("the matrix is not positive definite")
     return factor.T
+
+
+def cholesky_upper(matrix: np.ndarray) -> np.ndarray:
+    """Overwrite the upper triangle of a symmetric matrix with U, such that it was U'U.
+
+    The lower triangle is neither read nor changed. This is the quicker of the two orders.
+    """
+    n, info = len(matrix), ctypes.c_int()
+    _check_shape(matrix, n, n)
+    _call("potrf", matrix.dtype, b"L", n, matrix, max(n, 1), ctypes.byref(info))
+    if info.value or (n and not np.isfinite(matrix[-1, -1])):
+        raise np.linalg.LinAlgError("the matrix is not positive definite")
+    return matrix
+
+
+def solve_upper(upper: np.ndarray, b: np.ndarray, *, transpose: bool = False) -> np.ndarray:
+    """Overwrite (m, n) b with U^-1 b, or U^-T b, and return it.
+
+    U is the first m rows and columns of `upper`.
+    """
+    (m, n), size = b.shape, max(len(upper), len(b))
+    _check_shape(upper, size, size)
+    if m and n:
+        trans = b"T" if transpose else b"N"
+        _call("trsm", b.dtype, b"R", b"L", trans, b"N", n, m, 1.0, upper, size, b, n)
+    return b
 
 
 def invert_triangle(lower: np.ndarray) -> np.ndarray:

@@ -19,9 +19,7 @@ _KERNELS = {
     "rational-quadratic": "RationalQuadratic",
     "linear": "Linear",
 }
-#: The options that suit just one likelihood. Left out, each is the estimator's own default.
-_ONLY_FOR = {"noise": "gaussian", "target_transform": "gaussian", "dispersion": "poisson"}
-_METHODS = ["tight", "vfe", "fitc", "pep", "dtc", "sor", "svgp"]
+_METHODS = ["tight", "vfe", "fitc", "pep", "dtc", "sor", "svgp", "vecchia"]
 
 
 @click.command(short_help="Fit a model to data.", context_settings={"show_default": True})
@@ -31,14 +29,20 @@ _METHODS = ["tight", "vfe", "fitc", "pep", "dtc", "sor", "svgp"]
     "-m",
     "--n-inducing",
     type=options.count_or_auto,
-    default=256,
     metavar="M",
-    help="Inducing points, or auto.",
+    help="Inducing points, or auto.  [default: 256; auto for vecchia]",
+)
+@click.option(
+    "--n-neighbors",
+    type=options.count_or_auto,
+    metavar="K",
+    help="For vecchia: the rows that each prediction is conditioned on.  [default: auto]",
 )
 @click.option(
     "--method",
     type=click.Choice(_METHODS),
-    help="fitc is the SPGP; svgp trains on minibatches.  [default: tight]",
+    help="vecchia predicts best, and keeps the rows in the model. The others use inducing points "
+    "alone: fitc is the SPGP, and svgp trains on minibatches.  [default: tight]",
 )
 @click.option(
     "--likelihood",
@@ -55,8 +59,7 @@ _METHODS = ["tight", "vfe", "fitc", "pep", "dtc", "sor", "svgp"]
 @click.option(
     "--kernel",
     type=click.Choice([*_KERNELS, "auto"], case_sensitive=False),
-    default="squared-exponential",
-    help="Each has a scale for every input. auto chooses from the data.",
+    help="auto chooses from the data.  [default: squared-exponential; auto for vecchia]",
 )
 @click.option(
     "--noise",
@@ -84,6 +87,11 @@ _METHODS = ["tight", "vfe", "fitc", "pep", "dtc", "sor", "svgp"]
     help="Keep the fit's state here, and resume from it. Running out of time, or SIGTERM, then "
     "exits with 75 and writes no model.",
 )
+@click.option(
+    "--temp-dir",
+    metavar="DIR",
+    help="For vecchia: where rows are sorted. All workers must share it.  [default: TMPDIR]",
+)
 @options.overwrite
 @cluster.options
 def fit(
@@ -91,8 +99,6 @@ def fit(
     output: str,
     method: str | None,
     likelihood: str,
-    kernel: str,
-    missing: str | None,
     seed: int,
     checkpoint: str | None,
     overwrite: bool,
@@ -104,30 +110,8 @@ def fit(
         raise click.UsageError(f"--likelihood {likelihood} has only one method, svgp")
     if checkpoint and Path(checkpoint).resolve() == Path(output).resolve():
         raise click.UsageError("the checkpoint and the model need different names")
-    for name, suited in _ONLY_FOR.items():
-        if (value := settings.pop(name)) is not None:
-            if likelihood != suited:
-                raise click.UsageError(
-                    f"--{name.replace('_', '-')} is not for {likelihood} targets"
-                )
-            settings[name] = None if value == "none" else value
-    if likelihood == "gaussian":
-        settings["method"] = method or "tight"
     try:
-        from dsgp import SparseGP, kernels
-        from dsgp.estimators.non_gaussian import NON_GAUSSIAN
-
-        gp = NON_GAUSSIAN.get(likelihood, SparseGP)(
-            kernel=getattr(kernels, _KERNELS[kernel])() if kernel in _KERNELS else kernel,
-            missing=missing or "error",
-            random_state=seed,
-            verbose=True,
-            **settings,
-        )
-        try:
-            gp._settings().check()
-        except ValueError as error:
-            raise click.UsageError(str(error)) from error
+        gp = _estimator(method, likelihood, settings).set_params(random_state=seed, verbose=True)
         _check_target(output, overwrite)
         source = _training_source(data, labels=likelihood == "bernoulli")
         _check_target(output, overwrite, source.locations)
@@ -145,6 +129,32 @@ def fit(
         raise click.exceptions.Exit(_CARRY_ON)
     click.echo(gp.summary())
     say(f"Wrote {output}")
+
+
+def _estimator(method: str | None, likelihood: str, settings: dict[str, Any]) -> Any:
+    """An option that was left out is the estimator's own default."""
+    from dsgp import SparseGP, VecchiaGP, kernels
+    from dsgp.estimators.non_gaussian import NON_GAUSSIAN
+
+    given: dict[str, Any] = {
+        k: None if v == "none" else v for k, v in settings.items() if v is not None
+    }
+    if given.get("kernel") in _KERNELS:
+        given["kernel"] = getattr(kernels, _KERNELS[given["kernel"]])()
+    if likelihood != "gaussian":
+        gp, kind = NON_GAUSSIAN[likelihood](), f"{likelihood} targets"
+    elif method == "vecchia":
+        gp, kind = VecchiaGP(), "gaussian targets with --method vecchia"
+    else:
+        method = method or "tight"
+        gp, kind = SparseGP(method=method), f"gaussian targets with --method {method}"
+    if unsuited := sorted(given.keys() - gp.get_params().keys()):
+        raise click.UsageError(f"--{unsuited[0].replace('_', '-')} is not for {kind}")
+    try:
+        gp.set_params(**given)._settings().check()
+    except ValueError as error:
+        raise click.UsageError(str(error)) from error
+    return gp
 
 
 def _check_target(output: str, overwrite: bool, inputs: Any = ()) -> None:

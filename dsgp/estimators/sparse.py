@@ -125,6 +125,6 @@ class SparseGP(Regressor):
         return predict.residual_variance(self._model, self._inputs(X, client))
 
     def _settings(self) -> Settings:
-        if self.method == "exact":
-            raise ValueError("the exact GP is not a method of SparseGP: use dsgp.ExactGP")
+        if other := {"exact": "ExactGP", "vecchia": "VecchiaGP"}.get(self.method):
+            raise ValueError(f"the {self.method} GP is not a method of SparseGP: use dsgp.{other}")
         return super()._settings()

@@ -86,7 +86,7 @@ class StudentT(Predictive):
 
     location: np.ndarray
     scale: np.ndarray
-    degrees_of_freedom: float
+    degrees_of_freedom: Any  # one number, or (n,)
 
     @property
     def mean(self) -> np.ndarray:
@@ -95,7 +95,7 @@ class StudentT(Predictive):
     @property
     def variance(self) -> np.ndarray:
         nu = self.degrees_of_freedom
-        return self.scale**2 * (nu / (nu - 2) if nu > 2 else np.inf)
+        return self.scale**2 * np.where(nu > 2, nu / np.maximum(nu - 2, 1e-300), np.inf)
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
         nu, t = self.degrees_of_freedom, (y - self.location) / self.scale

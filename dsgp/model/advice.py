@@ -5,9 +5,9 @@ import warnings
 import numpy as np
 from scipy import special
 
+from dsgp.approximations.outliers import outlier_notes
 from dsgp.model.diagnosis import relevance
 from dsgp.model.fitted import Model
-from dsgp.model.outliers import outlier_notes
 from dsgp.model.residuals import COSINES
 
 #: An input is weak if its effect is under this share of the strongest input's.

@@ -19,7 +19,7 @@ _MEASURED = 64
 def diagnose(
     posterior: Posterior, trend: Trend, sample: Rows, encoding: Encoding
 ) -> dict[str, Any]:
-    sample = sample.take(slice(_ROWS))
+    sample = sample.take(slice(int(posterior.diagnosis_share * _ROWS)))
     x, y, known = sample.x, sample.y, sample.variance
     fitted = posterior.mean(x)
     groups = list(encoding.reported.values())

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -43,12 +44,13 @@ def replacing(path: str | os.PathLike[str], overwrite: bool) -> Iterator[str]:
 
 
 def save(model: Model, path: str | os.PathLike[str], overwrite: bool) -> None:
-    target = check_target(path, overwrite)
-    archive.write(target, _KIND, _VERSION, to_record(model), overwrite=overwrite)
+    target, members = check_target(path, overwrite), model.posterior.add_members
+    archive.write(target, _KIND, _VERSION, to_record(model), members, overwrite=overwrite)
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    return archive.read(archive.local_path(path, _KIND), _KIND, _VERSION, _from_record)
+    path = archive.local_path(path, _KIND)
+    return archive.read(path, _KIND, _VERSION, partial(_from_record, path))
 
 
 def to_record(model: Model) -> dict[str, Any]:
@@ -63,11 +65,11 @@ def to_record(model: Model) -> dict[str, Any]:
     }
 
 
-def _from_record(record: dict[str, Any]) -> Model:
+def _from_record(path: Path, record: dict[str, Any]) -> Model:
     record = migrations.model(record)
     settings, schema = Settings.from_record(record["settings"]), Schema.from_json(record["schema"])
     with blas.one_thread:
-        posterior = settings.approximation.load(record["posterior"])
+        posterior = settings.approximation.load(record["posterior"], path)
     trend, report = Trend.from_record(record["trend"]), Report.from_record(record["report"])
     encoding = Encoding.from_record(record["encoding"], schema)
     transform = transform_from_record(record["transform"])

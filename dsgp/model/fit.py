@@ -19,10 +19,9 @@ from dsgp.model.fingerprint import Fingerprint
 from dsgp.model.fitted import Model, Report
 from dsgp.model.given import given_inducing, warm_started, with_last_dispersion
 from dsgp.model.limits import check_inputs, check_magnitudes
-from dsgp.model.outliers import find_outliers
 from dsgp.model.residuals import examine
 from dsgp.preparation import Encoding, PowerTransform, Preparation, Trend
-from dsgp.training import choices
+from dsgp.training import choices, vecchia
 from dsgp.training.checkpoint import Checkpoint
 from dsgp.training.controls import Controls, Status
 from dsgp.training.data import SCAN_SIZE, Reader, TrainingData, with_names
@@ -32,6 +31,8 @@ from dsgp.training.survey import choose_encoding, survey_size, with_medians
 
 #: A kernel is first tried on about this many made-up rows, in which every input varies.
 _STAND_IN_ROWS = 64
+#: The methods that are not trained in stages on inducing points.
+_TRAINERS = {"vecchia": vecchia.train}
 
 
 def fit(
@@ -87,15 +88,16 @@ def fit(
             preparation = with_last_dispersion(preparation, previous)
         data = TrainingData(reader, found, preparation, seed, settings.trend)
         data = data.transformed(_given_transform(settings, data))
-        result = choices.train(start, data, controls, warm)
+        result = _TRAINERS.get(settings.method, choices.train)(start, data, controls, warm)
         data = result.data or data.transformed(result.transform or data.preparation.transform)
         trend, transform = data.preparation.trend, data.preparation.transform
-        diagnostics = diagnose(result.posterior, trend, data.latent_sample, encoding)
-        diagnostics |= examine(result.posterior, data) | {"varying": varying, "contradicted": False}
+        coarse = result.posterior.coarse()
+        diagnostics = diagnose(coarse, trend, data.latent_sample, encoding)
+        diagnostics |= examine(coarse, data) | {"varying": varying, "contradicted": False}
         likelihood = data.preparation.likelihood
-        if likelihood.robust:
-            passes = reader.whole(len(result.posterior.parameters.inducing), data.preparation)
-            diagnostics |= find_outliers(result.posterior, passes)
+        passes = reader.whole(result.posterior.layout.n_inducing, data.preparation)
+        if outliers := result.posterior.outliers(passes):
+            diagnostics |= outliers.to_diagnostics()
     if likelihood.target == "number":
         settings = replace(settings, likelihood=likelihood.name)
     blas.free_idle_buffers()

@@ -140,7 +140,7 @@ class Model:
 
     def passes(self, source: Source, client: Any, missing: str, training: bool = False) -> Passes:
         """Passes over the rows as the GP sees them. If `training`, they are those of the fit."""
-        size, drop = len(self.posterior.parameters.inducing), check_missing(missing)
+        layout, drop = self.posterior.layout, check_missing(missing)
         encoding = replace(self.encoding, training=training)
         preparation = Preparation(encoding, self.likelihood, self.trend, self.transform)
         prepare = RangeCheck(preparation, self.report.ranges)
@@ -150,4 +150,4 @@ class Model:
             for i, column in enumerate(self.schema.columns)
             if missing == "impute" or (has_many_levels(column) and not training)
         )
-        return Passes(source, size, client=client, drop=drop, prepare=prepare, imputed=imputed)
+        return Passes(source, layout, client=client, drop=drop, prepare=prepare, imputed=imputed)

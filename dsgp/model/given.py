@@ -25,7 +25,8 @@ def warm_started(settings: Settings, previous: Model) -> Settings:
         start["kernel"] = found.kernel
     if kept("noise_variance") and "noise_variance" in found.likelihood.learned:
         start["noise_variance"] = found.noise_variance
-    if kept("noise", "noise_variance") and settings.noise != "gaussian":
+    noise_is_learned = settings.noise != "gaussian" and not previous.posterior.uses_neighbors
+    if kept("noise", "noise_variance") and noise_is_learned:
         start["noise"] = found.likelihood
     sizes = "auto", len(found.inducing)
     capped = isinstance(settings.inducing, str) and settings.n_inducing not in sizes

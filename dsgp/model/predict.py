@@ -115,7 +115,7 @@ def slopes(model: Model, passes: Passes, with_std: bool) -> Any:
     if not with_std:
         return shaped(per_row(passes, job, n_inputs, 1), "gradient")
     with blas.one_thread:  # refuse a kernel with no derivative now, not when a lazy result is used
-        model.posterior.slope_variance(model.posterior.parameters.inducing[:1], np.ones(n_inputs))
+        model.posterior.slope_variance(np.zeros((1, n_inputs)), np.ones(n_inputs))
     both = per_row(passes, job, 2 * n_inputs, 3 * n_inputs)
     return shaped(both[:, :n_inputs], "gradient"), shaped(both[:, n_inputs:], "gradient_std")
 

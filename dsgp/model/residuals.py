@@ -40,7 +40,7 @@ def examine(posterior: Posterior, data: TrainingData) -> dict[str, Any]:
     """Measures for the summary, from the sample. A far target that it missed costs one read."""
     likelihood = posterior.parameters.likelihood
     sample = data.sample if likelihood.target == "number" else data.latent_sample
-    rows = sample.take(slice(_RANDOM_ROWS))
+    rows = sample.take(slice(int(posterior.diagnosis_share * _RANDOM_ROWS)))
     residuals, latent = _residuals(posterior, rows)
     groups = data.preparation.encoding.reported.values()
     dependence = _dependence(rows.x, _clipped(residuals))

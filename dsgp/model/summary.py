@@ -98,6 +98,7 @@ def _overview(model: Model) -> list[Row]:
         *([("chosen", chosen)] if (chosen := _chosen(model)) else []),
         ("kernel", repr(parameters.kernel)),
         (heading, noise + known),
+        *model.posterior.describe(),
         ("objective", f"{objective:,.3f} ({objective / report.n_rows:.4f} a row)"),
         ("stopped", f"after {report.seconds:.1f} s, because {STOP_REASONS[report.stop_reason]}"),
     ]

@@ -118,8 +118,8 @@ def _contradicts(before: Posterior, after: Posterior, rows: Rows) -> bool:
 
     The first shows a change between old and new. The second shows a wrong lengthscale or noise.
     """
-    for mean, variance in (before.moments(rows.x), after.left_out(rows)):
-        found = after.parameters.likelihood.predictive(rows, mean, variance, True)
+    from_others = after.predictive(rows, 0.0, True, left_out=True, strict=False)
+    for found in (before.predictive(rows, 0.0, True), from_others):
         misses = np.count_nonzero(np.abs(found.cdf(rows.y) - 0.5) > _INTERVAL / 2)
         too_many = special.bdtrc(misses - 1, len(rows), _USUAL_MISSES) < _SIGNIFICANCE
         if too_many or np.mean((rows.y - found.mean) ** 2 / found.variance) > _FAR_OFF**2:

@@ -11,7 +11,8 @@ import numpy as np
 from dsgp import disk
 from dsgp.data.source import Range, Source
 from dsgp.passes import cluster, layout, reductions
-from dsgp.passes.tasks import Work, combine, map_rows, sum_leaves
+from dsgp.passes.layout import Layout
+from dsgp.passes.tasks import Work, combine, map_items, map_rows, sum_items, sum_leaves
 from dsgp.rows import Prepare, Rows
 from dsgp.sums import added
 
@@ -23,12 +24,12 @@ _THREAD_TASK, _CLUSTER_TASK = 0.008, 0.3
 _WORTH_SENDING = 0.2
 #: A task of a map holds its outputs in memory: at most this many values.
 _MAP_VALUES = 2**21
-#: A core's speed, and the flops that take as long as a kernel entry and as reading a value.
-_FLOPS_A_SECOND, _KERNEL_FLOPS, _READING_FLOPS = 6e10, 150, 1000
+#: A core's speed, and the flops that take as long as reading a value.
+_FLOPS_A_SECOND, _READING_FLOPS = 6e10, 1000
 
 
 class Passes:
-    """Passes over one source, cut into blocks that suit a model of M = `n_inducing` points.
+    """Passes over one source, cut by a `Layout`, or as suits that many inducing points.
 
     A job is a picklable function of blocks. Its `cost` is the flops that it spends on a row, in
     units of M^2. That only sizes the tasks, and never changes the result.
@@ -37,7 +38,7 @@ class Passes:
     def __init__(
         self,
         source: Source,
-        n_inducing: int,
+        cuts: int | Layout,
         *,
         client: Any = None,
         drop: bool = False,
@@ -45,25 +46,22 @@ class Passes:
         imputed: tuple[int, ...] = (),
         n_rows: int | None = None,
     ) -> None:
-        self.source, self.n_inducing = source, n_inducing
+        self.source, self.layout = source, Layout(cuts) if isinstance(cuts, int) else cuts
         self.n_rows = source.n_rows if n_rows is None else n_rows
-        self._client, self.drop, self._imputed = client, drop, imputed
-        self._work = partial(
-            Work, n_inducing=n_inducing, drop=drop, prepare=prepare, imputed=imputed
-        )
+        self.client, self.drop, self._imputed = client, drop, imputed
+        self._work = partial(Work, layout=self.layout, drop=drop, prepare=prepare, imputed=imputed)
         self._parts: dict[bool, tuple[list[Range], dict[Any, Any], list[Any]]] = {}
 
     def reduce(self, job: Callable[[Iterator[Rows]], Any], *, cost: float) -> Any:
         """The sum of `job` over all rows. It returns a value that has +, or a dict of them."""
-        work, leaves = self._work(job), layout.leaves(self.n_rows, self.n_inducing)
+        work, leaves = self._work(job), self.layout.leaves(self.n_rows)
         runner = self._runner(cost)
         # Rows that are sent to a cluster are cut once, for passes of any cost.
         count = self._task_count(runner, 3 if self._sends_rows(runner) else cost)
         groups = layout.even_cuts(len(leaves), min(count, len(leaves)))
         ranges = [(leaves[first][0], leaves[last - 1][1]) for first, last in groups]
         arguments = [(first, leaves[first:last]) for first, last in groups]
-        subtrees = combine(*self._run(runner, sum_leaves, work, ranges, arguments, combine))
-        return reduce(added, (subtree.total for subtree in subtrees))
+        return _total(self._run(runner, sum_leaves, work, ranges, arguments, combine))
 
     def gather(self) -> Rows:
         """All usable rows, in memory."""
@@ -75,6 +73,20 @@ class Passes:
         if not self.source.has_weight or n_used == self.n_rows:
             return self.n_rows - n_used
         return self.count_gaps()["rows"] if self.drop else 0
+
+    def recut(self, cuts: Layout) -> "Passes":
+        """Passes over the same rows, with another layout."""
+        other = copy(self)
+        other.layout, other._work, other._parts = cuts, partial(self._work, layout=cuts), {}
+        return other
+
+    def then(self, step: Prepare) -> "Passes":
+        """Passes over the same rows, which are given one more step of preparation."""
+        other = copy(self)
+        other._work = partial(
+            self._work, prepare=partial(_both, self._work.keywords["prepare"], step)
+        )
+        return other
 
     def count_gaps(self) -> dict[str, Any]:
         """The sums of `reductions.count_gaps`, over the rows that a job would never see."""
@@ -126,32 +138,25 @@ class Passes:
 
     def threads(self, cost: float) -> int:
         """How many threads a `reduce` would keep busy."""
-        runner, leaves = self._runner(cost), layout.leaves(self.n_rows, self.n_inducing)
+        runner, leaves = self._runner(cost), self.layout.leaves(self.n_rows)
         return min(self._task_count(runner, cost), len(leaves), runner.threads)
 
     def _seconds(self, cost: float) -> float:
         """A rough time on one core."""
         columns = len(self.source.schema.columns)
         reading = 0 if self.source.in_memory else _READING_FLOPS * columns
-        per_row = (
-            cost * self.n_inducing**2 + self.n_inducing * (_KERNEL_FLOPS + 6 * columns) + reading
-        )
-        return self.n_rows * per_row / _FLOPS_A_SECOND
+        return self.n_rows * (self.layout.row_flops(cost, columns) + reading) / _FLOPS_A_SECOND
 
     def _runner(self, cost: float) -> cluster.Runner:
         if self.source.in_memory and (not cost or self._seconds(cost) < _WORTH_SENDING):
             return cluster.Threads()
-        return cluster.runner_for(self._client)
+        return cluster.runner_for(self.client)
 
     def _sends_rows(self, runner: cluster.Runner) -> bool:
         return runner.remote and self.source.in_memory
 
     def _task_count(self, runner: cluster.Runner, cost: float) -> int:
-        seconds = self._seconds(cost)
-        if seconds < _THREAD_TASK / 10:
-            return 1
-        shortest = _CLUSTER_TASK if runner.remote else _THREAD_TASK
-        return layout.task_count(seconds, runner.threads, shortest)
+        return _task_count(runner, self._seconds(cost))
 
     def _map_ranges(self, runner: cluster.Runner, n_outputs: int, cost: float) -> list[Range]:
         count = max(self._task_count(runner, cost), self.n_rows * n_outputs // _MAP_VALUES)
@@ -166,18 +171,72 @@ class Passes:
         arguments: Sequence[tuple[Any, ...]],
         combiner: Callable[..., Any] | None = None,
     ) -> Sequence[Any]:
-        """Run task(work, part, *arguments) on each range, then any combiner over the results."""
+        """`_compute`, on the source's part for each range."""
         if runner.remote not in self._parts or self._parts[runner.remote][0] != ranges:
             graph, parts = self.source.parts(ranges)
             parts = runner.keep(parts) if self._sends_rows(runner) else parts
             self._parts[runner.remote] = list(ranges), graph, parts
         _, graph, parts = self._parts[runner.remote]
-        if len(parts) == 1 and not graph and not runner.remote:
-            return [task(work, parts[0], *arguments[0])]
-        graph, keys = _graph(graph, task, work, parts, arguments)
-        fan_in = _FAN_IN if self.n_inducing <= _WIDE else 2
-        results = _tree(graph, combiner, keys, fan_in) if combiner else keys
-        return runner.compute(graph, results, keys)
+        return _compute(runner, graph, task, work, parts, arguments, combiner)
+
+
+class Tasks:
+    """Runs a picklable job on each of some items, such as tiles, that take `flops` in all.
+
+    Items that hold their own rows, and so would have to be sent, stay `local`.
+    """
+
+    def __init__(self, items: Sequence[Any], flops: float, client: Any, local: bool) -> None:
+        self._runner = cluster.Threads() if local else cluster.runner_for(client)
+        count = _task_count(self._runner, flops / _FLOPS_A_SECOND)
+        self._groups = layout.even_cuts(len(items), min(count, len(items)))
+        self._parts = [items[first:last] for first, last in self._groups]
+
+    def map(self, job: Callable[[Any], Any]) -> list[Any]:
+        results = self._run(map_items, job, [()] * len(self._parts), None)
+        return [value for values in results for value in values]
+
+    def reduce(self, job: Callable[[Any], Any]) -> Any:
+        """The sum of the results, added in an order that depends only on the count of items."""
+        firsts = [(first,) for first, _ in self._groups]
+        return _total(self._run(sum_items, job, firsts, combine))
+
+    def _run(self, task: Any, job: Any, arguments: list[Any], combiner: Any) -> Sequence[Any]:
+        work = Work(job, Layout(0), drop=False)
+        return _compute(self._runner, {}, task, work, self._parts, arguments, combiner)
+
+
+def _both(first: Prepare | None, second: Prepare, rows: Rows) -> Rows:
+    return second(first(rows) if first else rows)
+
+
+def _total(results: Sequence[list[layout.Subtree]]) -> Any:
+    return reduce(added, (subtree.total for subtree in combine(*results)))
+
+
+def _task_count(runner: cluster.Runner, seconds: float) -> int:
+    if seconds < _THREAD_TASK / 10:
+        return 1
+    shortest = _CLUSTER_TASK if runner.remote else _THREAD_TASK
+    return layout.task_count(seconds, runner.threads, shortest)
+
+
+def _compute(
+    runner: cluster.Runner,
+    reading: dict[Any, Any],
+    task: Callable[..., Any],
+    work: Work,
+    parts: Sequence[Any],
+    arguments: Sequence[tuple[Any, ...]],
+    combiner: Callable[..., Any] | None,
+) -> Sequence[Any]:
+    """Run task(work, part, *arguments) on each part, then any combiner over the results."""
+    if len(parts) == 1 and not reading and not runner.remote:
+        return [task(work, parts[0], *arguments[0])]
+    graph, keys = _graph(reading, task, work, parts, arguments)
+    fan_in = _FAN_IN if work.layout.n_inducing <= _WIDE else 2
+    results = _tree(graph, combiner, keys, fan_in) if combiner else keys
+    return runner.compute(graph, results, keys)
 
 
 def _graph(

@@ -7,6 +7,7 @@ workers at hand without changing one bit of the result.
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -18,6 +19,10 @@ _MOST_LEAVES = 2**15
 _LEAF_FLOPS = 2**24
 #: A block has about this many kernel entries, within these counts of rows.
 _BLOCK_ENTRIES, _SHORTEST_BLOCK, _LONGEST_BLOCK = 2**18, 1024, 8192
+#: Few rows are still cut into this many long blocks, for threads to share, if each has this many.
+_LONG_BLOCKS_TO_SHARE, _SHORTEST_LONG_BLOCK = 8, 256
+#: The flops that take as long as a kernel entry.
+_KERNEL_FLOPS = 150
 #: A longer task would make an interrupt or a lost worker costly.
 _LONG_TASK_SECONDS = 3.0
 _MOST_TASKS = 4096
@@ -52,6 +57,42 @@ def block_sizes(n_rows: int, n_inducing: int) -> list[int]:
     size += 16 * (size % 64 == 0)
     full, rest = divmod(n_rows, size)
     return [size] * full + [rest] * (rest > 0)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The cuts for a model of M inducing points: blocks that stay in cache."""
+
+    n_inducing: int
+
+    def leaves(self, n_rows: int) -> list[Range]:
+        return leaves(n_rows, self.n_inducing)
+
+    def block_sizes(self, n_rows: int) -> list[int]:
+        return block_sizes(n_rows, self.n_inducing)
+
+    def row_flops(self, cost: float, n_columns: int) -> float:
+        """For a job of this cost, which is in units of M^2."""
+        return self.n_inducing * (cost * self.n_inducing + _KERNEL_FLOPS + 6 * n_columns)
+
+
+@dataclass(frozen=True)
+class LongBlocks(Layout):
+    """The cuts for a job that sorts each block's rows, and so gains from blocks of many."""
+
+    most_rows: int
+    flops: float
+
+    def leaves(self, n_rows: int) -> list[Range]:
+        few = min(n_rows // _SHORTEST_LONG_BLOCK, _LONG_BLOCKS_TO_SHARE)
+        return even_cuts(n_rows, max(math.ceil(n_rows / self.most_rows), few, 1))
+
+    def block_sizes(self, n_rows: int) -> list[int]:
+        cuts = even_cuts(n_rows, math.ceil(n_rows / self.most_rows)) if n_rows else []
+        return [stop - start for start, stop in cuts]
+
+    def row_flops(self, cost: float, n_columns: int) -> float:
+        return self.flops
 
 
 def task_count(seconds: float, threads: int, shortest: float) -> int:

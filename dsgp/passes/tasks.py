@@ -10,7 +10,7 @@ import numpy as np
 from dsgp import blas
 from dsgp._version import __version__
 from dsgp.data.source import Part, Range, Source
-from dsgp.passes.layout import Subtree, block_sizes, merged
+from dsgp.passes.layout import Layout, Subtree, merged
 from dsgp.rows import Prepare, Rows
 
 
@@ -19,7 +19,7 @@ class Work:
     """A job, and how to feed it. One copy is shared by all the tasks of a pass."""
 
     job: Callable[[Any], Any]
-    n_inducing: int
+    layout: Layout
     drop: bool
     prepare: Prepare | None = None
     #: The input columns whose blanks `prepare` fills in.
@@ -44,7 +44,7 @@ class Work:
 
 def sum_leaves(work: Work, part: Part, first: int, leaves: Sequence[Range]) -> list[Subtree]:
     """Run the job on each leaf's blocks, and add the results as far as the tree allows."""
-    sizes = [block_sizes(stop - start, work.n_inducing) for start, stop in leaves]
+    sizes = [work.layout.block_sizes(stop - start) for start, stop in leaves]
     blocks = work.blocks(part, leaves[0][0], list(chain.from_iterable(sizes)))
 
     def leaf(number: int) -> Subtree:
@@ -53,6 +53,17 @@ def sum_leaves(work: Work, part: Part, first: int, leaves: Sequence[Range]) -> l
 
     with blas.one_thread, np.errstate(all="ignore"):  # the driver deals with what is not finite
         return merged(map(leaf, range(len(leaves))))
+
+
+def map_items(work: Work, items: Sequence[Any]) -> list[Any]:
+    with blas.one_thread, np.errstate(all="ignore"):
+        return [work.job(item) for item in items]
+
+
+def sum_items(work: Work, items: Sequence[Any], first: int) -> list[Subtree]:
+    """`sum_leaves`, where each item is a leaf."""
+    with blas.one_thread, np.errstate(all="ignore"):
+        return merged(Subtree(first + i, 1, work.job(item)) for i, item in enumerate(items))
 
 
 def combine(*parts: list[Subtree]) -> list[Subtree]:
@@ -64,7 +75,7 @@ def map_rows(work: Work, part: Part, start: int, stop: int, n_outputs: int) -> n
     """The job's outputs for each row, and NaN for a row that is dropped."""
     result = np.full((stop - start, n_outputs), np.nan)
     with blas.one_thread, np.errstate(over="ignore"):  # a row may lie very far away
-        for block in work.blocks(part, start, block_sizes(stop - start, work.n_inducing)):
+        for block in work.blocks(part, start, work.layout.block_sizes(stop - start)):
             if len(block):
                 result[block.number - start] = work.job(block)
     return result

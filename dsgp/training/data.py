@@ -74,7 +74,7 @@ class TrainingData:
         self, reader: Reader, found: DataScan, preparation: Preparation, seed: int, trend: str
     ) -> None:
         """`trend` is the kind of the preparation's trend."""
-        self._trend = trend
+        self.trend = trend
         self.reader, self.scan, self.preparation, self.seed = reader, found, preparation, seed
         self.n_rows, self.n_sample = found.moments.n, len(found.sample)
         order = found.order
@@ -132,16 +132,16 @@ class TrainingData:
 
     def _refitted(self, found: DataScan, preparation: Preparation) -> "TrainingData":
         if preparation.likelihood.target == "number":
-            trend = preparation.trend.refit(self._trend, self._moments(found, preparation))
+            trend = preparation.trend.refit(self.trend, self._moments(found, preparation))
             preparation = replace(preparation, trend=trend)
-        return TrainingData(self.reader, found, preparation, self.seed, self._trend)
+        return TrainingData(self.reader, found, preparation, self.seed, self.trend)
 
     def _moments(self, found: DataScan, preparation: Preparation) -> Moments:
         """Those to which the trend is fitted."""
         transform = preparation.transform
         rows = transform(found.sample) if transform else found.sample
         if preparation.likelihood.robust:
-            return preparation.trend.robust_moments(self._trend, rows)
+            return preparation.trend.robust_moments(self.trend, rows)
         return Moments.of(rows.x, rows.y, rows.weight) if transform else found.moments
 
     @cached_property

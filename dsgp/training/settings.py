@@ -56,6 +56,8 @@ class Settings:
     noise: Any = "gaussian"
     target_transform: Any = None
     dispersion: Any = None
+    #: This one is a path, and so is never stored.
+    temp_dir: Any = None
 
     @property
     def held(self) -> frozenset[str]:
@@ -94,17 +96,14 @@ class Settings:
         return len(self.inducing) if given else min(most, n_rows)
 
     def check(self) -> None:
-        if self.method != "exact":
-            one_of("method", self.method, (*METHODS, "svgp"))
+        if self.method == "vecchia":
+            self._check_vecchia()
+        else:
+            self._check_inducing_only()
         number = self.likelihood_class.target == "number"
         one_of("trend", self.trend, TRENDS if number else TRENDS[:2])
         if not isinstance(self.target_transform, PowerTransform):
             one_of("target_transform", self.target_transform, (None, "log", "power", "auto"))
-        one_of("noise", self.noise, (*NOISES, "auto"))
-        if self.method in _CONJUGATE_ONLY and not NOISES[self.noises[0]].conjugate:
-            raise ValueError(
-                f'method="{self.method}" has no form for noise="{self.noise}": leave method out'
-            )
         check_missing(self.missing)
         one_of("verbose", self.verbose, ("auto", True, False))
         for name in sorted(self.held):
@@ -116,7 +115,6 @@ class Settings:
                 f'kernel must be from dsgp.kernels, such as Matern32(), or "auto", '
                 f"not {self.kernel!r}"
             )
-        at_least("n_inducing", self.n_inducing, Integral, 1, "auto")
         at_least("batch_size", self.batch_size, Integral, 1, "auto")
         at_least("max_iter", self.max_iter, Integral, 0, None)
         at_least("dispersion", self.dispersion, Real, 0, "auto", None)
@@ -131,6 +129,23 @@ class Settings:
         if self.noise_variance == 0 and "noise" not in self.held:
             raise ValueError('a noise_variance of 0 cannot be learned from: add "noise" to fixed')
 
+    def _check_inducing_only(self) -> None:
+        if self.method != "exact":
+            one_of("method", self.method, (*METHODS, "svgp"))
+        at_least("n_inducing", self.n_inducing, Integral, 1, "auto")
+        one_of("noise", self.noise, (*NOISES, "auto"))
+        if self.method in _CONJUGATE_ONLY and not NOISES[self.noises[0]].conjugate:
+            raise ValueError(
+                f'method="{self.method}" has no form for noise="{self.noise}": leave method out'
+            )
+
+    def _check_vecchia(self) -> None:
+        at_least("n_inducing", self.n_inducing, Integral, 0, "auto")
+        at_least("n_neighbors", self.n_neighbors, Integral, 0, "auto")
+        both = ["varying", "student-t"]
+        if not (isinstance(self.noise, tuple | list) and sorted(self.noise) == sorted(both)):
+            one_of("noise", self.noise, ("auto", "gaussian", *both, tuple(both)))
+
     def check_weight(self, given: bool) -> None:
         if given and not self.approximation.takes_weights:
             raise ValueError(f'the method "{self.method}" does not take sample_weight')
@@ -142,7 +157,7 @@ class Settings:
             )
 
     def to_record(self) -> dict[str, Any]:
-        record = {f.name: getattr(self, f.name) for f in fields(self)}
+        record = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "temp_dir"}
         if isinstance(self.kernel, Kernel):
             record["kernel"] = self.kernel.to_record()
         if isinstance(self.target_transform, PowerTransform):

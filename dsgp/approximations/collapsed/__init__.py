@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import ClassVar
 
 from dsgp.approximations.base import Approximation, Effort, Evaluation, Posterior
@@ -30,5 +31,5 @@ class Collapsed(Approximation):
         sums = passes.reduce(partial(first_pass, posterior.basis, self.method), cost=2)
         return SparsePosterior(posterior.basis, self.method, posterior.sums + sums), sums.n
 
-    def load(self, record: Values) -> Posterior:
+    def load(self, record: Values, path: Path) -> Posterior:
         return SparsePosterior.from_record(record)

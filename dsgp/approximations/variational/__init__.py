@@ -1,5 +1,6 @@
 """Inducing points under any likelihood, by the bound of Hensman et al. (2013)."""
 
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -37,7 +38,7 @@ class Variational(Approximation):
             "warm_start=True"
         )
 
-    def load(self, record: Values) -> Posterior:
+    def load(self, record: Values, path: Path) -> Posterior:
         return q_from_record(record)
 
     def work(self, n_rows: int, n_inducing: int) -> float:

@@ -2,48 +2,45 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dsgp.approximations import Posterior
-from dsgp.passes import Passes
 from dsgp.rows import Rows
 
 #: An outlier is this many noise scales from what the other rows predict, f's spread included.
-_FAR = 5.0
+OUTLIER_Z = 5.0
 #: How many outliers a model keeps, and how many its summary names.
 _KEPT, _NAMED = 1000, 10
 
 
 @dataclass(frozen=True)
-class _Outliers:
+class Outliers:
+    """How many there are, and the worst of them. Those of different rows add."""
+
     count: int
     number: np.ndarray  # of the worst, in order
     distance: np.ndarray
 
-    def __add__(self, other: "_Outliers") -> "_Outliers":
+    def __add__(self, other: "Outliers") -> "Outliers":
         number = np.append(self.number, other.number)
         distance = np.append(self.distance, other.distance)
         worst = np.lexsort([number, -distance])[:_KEPT]
-        return _Outliers(self.count + other.count, number[worst], distance[worst])
+        return Outliers(self.count + other.count, number[worst], distance[worst])
+
+    def to_diagnostics(self) -> dict[str, Any]:
+        return {"n_outliers": self.count, "outliers": self.number}
 
 
-def find_outliers(posterior: Posterior, passes: Passes) -> dict[str, Any]:
-    """Their count and the worst ones' row numbers, for a model's diagnostics."""
-    found = passes.reduce(partial(_outliers, posterior), cost=2)
-    return {"n_outliers": found.count, "outliers": found.number}
-
-
-def _outliers(posterior: Posterior, blocks: Iterable[Rows]) -> _Outliers:
-    found = _Outliers(0, np.empty(0, int), np.empty(0))
+def far_rows(posterior: Any, blocks: Iterable[Rows]) -> Outliers:
+    """Those of the posterior's training rows that the others contradict."""
+    found = Outliers(0, np.empty(0, int), np.empty(0))
     for rows in blocks:
         mean, variance = posterior.left_out(rows)
         s = posterior.parameters.likelihood.noise(rows)[0]
         distance = np.abs(rows.y - mean) / np.sqrt(variance + s)
-        far = distance > _FAR
-        found += _Outliers(int(far.sum()), rows.number[far], distance[far])
+        far = distance > OUTLIER_Z
+        found += Outliers(int(far.sum()), rows.number[far], distance[far])
     return found
 
 

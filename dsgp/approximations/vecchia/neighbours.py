@@ -1,0 +1,132 @@
+"""Each row's nearest training rows, found exactly across the edges of tiles."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from dsgp.approximations.vecchia.geometry import SearchSpace, as_queries, as_targets, cells
+from dsgp.approximations.vecchia.tiling import Tiling
+from dsgp.data.storage.cache import Cache
+from dsgp.data.tiles import Tile
+from dsgp.rows import Rows
+
+#: A process keeps this much of the tiles that it has searched.
+_CACHE_BYTES = 96 * 2**20
+#: In this many dimensions a k-d tree visits most of a tile, and is slower than measuring it all.
+_BRUTE_DIMENSION = 7
+#: The distances that are held at once by a search without a tree.
+_BRUTE_VALUES = 2**18
+#: A batch of rows has about this many entries in its neighbours' covariances, and this many rows.
+_BATCH_ENTRIES, _BATCH_ROWS = 2**20, 512
+
+
+class Neighbours(NamedTuple):
+    #: The training rows that are a neighbour of any of the n rows.
+    rows: Rows
+    #: (n, k) positions in `rows`, the farthest first.
+    index: np.ndarray
+
+    def farthest(self, count: int) -> "Neighbours":
+        used, index = np.unique(self.index[:, :count], return_inverse=True)
+        return Neighbours(self.rows.take(used), index.reshape(len(self.index), -1))
+
+
+class _SearchableTile:
+    def __init__(self, tile: Tile, space: SearchSpace) -> None:
+        self.rows = tile.read()
+        points = space.of_rows(self.rows)
+        self.nbytes = 2 * points.nbytes + sum(a.nbytes for a in self.rows.arrays().values())
+        self._tree = None
+        if space.dimension < _BRUTE_DIMENSION:
+            self._tree = cKDTree(points, leafsize=24, balanced_tree=False)
+        else:
+            self._targets = as_targets(points)
+
+    def nearest(self, points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The (n, k) squared distances and positions of the nearest rows, the nearest first."""
+        if self._tree is not None:
+            distances, positions = self._tree.query(points, k)
+            return distances.reshape(-1, k) ** 2, positions.reshape(-1, k)
+        step, found = max(_BRUTE_VALUES // len(self.rows), 16), []
+        for start in range(0, len(points), step):
+            squares = as_queries(points[start : start + step]) @ self._targets
+            near = np.argpartition(squares, k - 1, axis=1)[:, :k]
+            found.append(_nearest_first(np.take_along_axis(squares, near, axis=1), near, k))
+        return np.vstack([squares for squares, _ in found]), np.vstack([near for _, near in found])
+
+
+_searched = Cache(limit=lambda: _CACHE_BYTES, size=lambda tile: tile.nbytes)
+
+
+def batches(
+    tiling: Tiling, x: np.ndarray, k: int, shared: bool = False
+) -> Iterator[tuple[np.ndarray, Neighbours]]:
+    """The positions of some rows of x that lie together, and their k nearest training rows.
+
+    The batches follow the tiles' order, so that each tile is read about once. If one factor is
+    `shared` by all the rows of a batch, a batch can be long.
+    """
+    points, k = tiling.space(x), min(k, tiling.n_rows)
+    most = min(max(_BATCH_ENTRIES // (k + 1) ** 2, 4), _BATCH_ROWS)
+    if shared:
+        most = max(_BATCH_ROWS, k)
+    homes = tiling.nearest_tile(points) if len(x) > 1 else np.zeros(len(x), int)
+    order = np.argsort(homes, kind="stable")
+    for members in np.split(order, np.flatnonzero(np.diff(homes[order])) + 1):
+        if len(members) > 1:  # so that rows which follow one another share many neighbours
+            members = members[np.concatenate(cells(points[members], 4))]
+        for start in range(0, len(members), most):
+            batch = members[start : start + most]
+            yield batch, nearest(tiling, points[batch], k)
+
+
+def nearest(tiling: Tiling, points: np.ndarray, k: int) -> Neighbours:
+    """Search the tiles from the nearest outwards, until none can hold a nearer row."""
+    low, high = tiling.boxes[:, 0], tiling.boxes[:, 1]
+    from_batch = _box_distances(points.min(axis=0), points.max(axis=0), low, high)
+    from_centre = _box_distances(points.mean(axis=0), points.mean(axis=0), low, high)
+    best = np.full((len(points), k), np.inf)
+    # A row is known by its place in the tiles that have been searched, laid end to end.
+    places, searched, offsets = np.zeros(best.shape, int), [], [0]
+    for i in np.lexsort((from_centre, from_batch)):
+        radius = best[:, -1] if k else np.zeros(1)
+        if searched and from_batch[i] >= radius.max():
+            break
+        open_rows = np.flatnonzero(_box_distances(points, points, low[i], high[i]) < radius)
+        if searched and not len(open_rows):
+            continue
+        tile = tiling.tiles[i]
+        key = tile.name, tiling.space.token
+        found = _searched.get(key, partial(_SearchableTile, tile, tiling.space))
+        if k:
+            squares, near = found.nearest(points[open_rows], min(k, tile.n_rows))
+            near += offsets[-1]
+            if searched or tile.n_rows < k:
+                squares = np.hstack([best[open_rows], squares])
+                squares, near = _nearest_first(squares, np.hstack([places[open_rows], near]), k)
+            best[open_rows], places[open_rows] = squares, near
+        searched.append(found.rows)
+        offsets.append(offsets[-1] + tile.n_rows)
+
+    used, index = np.unique(places[:, ::-1], return_inverse=True)
+    pieces = np.split(used, np.searchsorted(used, offsets[1:-1]))
+    taken = [
+        rows.take(p - first) for rows, p, first in zip(searched, pieces, offsets, strict=False)
+    ]
+    return Neighbours(Rows.join(taken), index.reshape(best.shape))
+
+
+def _box_distances(low: np.ndarray, high: np.ndarray, *box: np.ndarray) -> np.ndarray:
+    """The squared distances between boxes, or points given as both their corners."""
+    gaps = np.maximum(np.maximum(box[0] - high, low - box[1]), 0)
+    return np.einsum("...j,...j->...", gaps, gaps)
+
+
+def _nearest_first(
+    squares: np.ndarray, places: np.ndarray, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    order = np.argsort(squares, axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(squares, order, axis=1), np.take_along_axis(places, order, axis=1)

@@ -1,0 +1,64 @@
+"""Rows that their neighbours contradict. Each is given as much noise as explains it.
+
+That is the Student-t's own answer to a far value: it is a normal whose variance each row draws.
+"""
+
+import numpy as np
+
+from dsgp import blas
+from dsgp.approximations.outliers import OUTLIER_Z, Outliers
+from dsgp.approximations.vecchia.geometry import SearchSpace, cells
+from dsgp.approximations.vecchia.prior import Prior
+from dsgp.data.tiles import Tile
+from dsgp.rows import Rows
+
+#: An outlier's z-score is measured in its cell's own spread of them, but never in less than this.
+_LEAST_SPREAD = 0.5
+#: A cell has at most this many rows, of which at most this share are outliers.
+_CELL_ROWS, _MOST_OUTLIERS = 256, 0.2
+#: An outlier's added variance is this many times its squared error.
+_DISCOUNT = 100.0
+_MEDIAN_ABSOLUTE_Z = 0.6745
+
+
+def discount_outliers(prior: Prior, space: SearchSpace, rows: Rows) -> Rows:
+    """The rows, with an `excess` variance that is above zero for the outliers."""
+    rows, excess = rows.replace(excess=None), np.zeros(len(rows))
+    for members in cells(space.of_rows(rows), _CELL_ROWS):
+        excess[members] = prior.with_nugget(lambda t, m=members: _excess(prior, rows.take(m), t))
+    return rows.replace(excess=excess)
+
+
+def _excess(prior: Prior, rows: Rows, nugget: float) -> np.ndarray:
+    """Remove the row with the worst leave-one-out z-score until none is far out, then judge those.
+
+    They go one at a time, because an outlier also gives its neighbours large z-scores.
+    """
+    kernel, u, _ = prior.parameters.kernel.split(rows.x)
+    with blas.Workspace(tolerance=prior.tolerance) as space:
+        k = kernel.cross(u, u, space)[0].copy()
+    covariance = blas.add_to_diagonal(k, prior.noise(rows)[0] + nugget)
+    factor = blas.solve_upper(blas.cholesky_upper(covariance.copy()), np.eye(len(rows)))
+    precision, y = factor @ factor.T, rows.y - np.median(rows.y)
+    kept, excess = np.ones(len(rows), bool), np.zeros(len(rows))
+    while True:
+        z = np.abs(precision @ y) / np.sqrt(np.where(kept, precision.diagonal(), np.inf))
+        worst = int(np.nanargmax(z))
+        if z[worst] < OUTLIER_Z * _LEAST_SPREAD or np.sum(~kept) >= int(_MOST_OUTLIERS * len(rows)):
+            break
+        kept[worst] = False
+        blas.ger(precision, precision[worst] / -precision[worst, worst], precision[worst].copy())
+        precision[worst] = precision[:, worst] = 0
+    weights = covariance[~kept] @ precision
+    errors = y[~kept] - weights @ y
+    variances = covariance.diagonal()[~kept] - np.sum(weights * covariance[~kept], axis=1)
+    spread = max(np.median(z[kept]) / _MEDIAN_ABSOLUTE_Z, _LEAST_SPREAD)
+    excess[~kept] = _DISCOUNT * errors**2 * (errors**2 > (OUTLIER_Z * spread) ** 2 * variances)
+    return excess
+
+
+def outliers_in(tile: Tile) -> Outliers:
+    rows = tile.read()
+    found = rows.take(rows.excess > 0)
+    none = Outliers(0, np.empty(0, int), np.empty(0))
+    return none + Outliers(len(found), found.number, found.excess)

@@ -1,0 +1,114 @@
+"""A Vecchia fit: learn and choose on rows in memory, then sort all rows and make one pass."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dsgp.approximations.outliers import OUTLIER_Z
+from dsgp.approximations.trend_basis import TrendBasis
+from dsgp.approximations.vecchia import condition, tile_finish
+from dsgp.approximations.vecchia.calibration import Calibration
+from dsgp.approximations.vecchia.posterior import VecchiaPosterior
+from dsgp.approximations.vecchia.prior import Prior
+from dsgp.approximations.vecchia.tiling import Tiling, check_disk
+from dsgp.training.controls import Controls, Result, Status
+from dsgp.training.data import SCAN_SIZE, TrainingData
+from dsgp.training.problem import singular
+from dsgp.training.settings import Settings
+from dsgp.training.vecchia.learner import Learner
+from dsgp.training.vecchia.pool import left_out
+from dsgp.training.vecchia.search import Search
+from dsgp.training.vecchia.validation import Trial
+
+#: With nothing to choose by, a model has this many neighbours and inducing points.
+_NEIGHBOURS, _INDUCING = 64, 64
+#: Error bars are calibrated on about this many rows, and at least this many, with this many
+#: neighbours at most.
+_CALIBRATION_ROWS, _LEAST_CALIBRATION_ROWS, _CALIBRATION_NEIGHBOURS = 1536, 30, 256
+
+
+def train(settings: Settings, data: TrainingData, controls: Controls, warm: bool) -> Result:
+    check_disk(data.n_rows, data.sample, settings.temp_dir)
+    learner = Learner(settings, controls)
+    search = Search(settings, data, learner)
+    learns = settings.max_iter != 0 and not {"kernel", "noise"} <= settings.held
+    if learns and search.pool.spread:
+        best = _search(settings, search, warm)
+    else:
+        best = search.start()
+        learner.outcome = "max_iter" if settings.max_iter == 0 else "fixed"
+        learns = False
+    best = _sizes(settings, search, best, choose=learns and search.may_choose)
+    if learns:
+        best = search.on_all_rows(best)
+
+    posterior = _conditioned(settings, best, controls)
+    kinds = settings.noise if learns or settings.noise != "auto" else "gaussian"
+    if kinds != "gaussian":
+        posterior = replace(posterior, calibration=_calibration(posterior, best, kinds))
+    transform = best.pool.data.preparation.transform
+    return Result(posterior, learner.outcome, learner.n_iter, learner.history, transform)
+
+
+def _search(settings: Settings, search: Search, warm: bool) -> Trial:
+    robust = settings.noise == "auto" or "student-t" in settings.noise
+    # A variance that the user gave is in the target's own units.
+    scale_is_free = (warm or settings.noise_variance is None) and not settings.held - {"inducing"}
+    power = settings.target_transform == "power"
+    best = search.on_patches(search.start() if warm else search.race(robust))
+    if robust and search.may_choose:
+        best = search.outliers(best)
+    if power or (settings.target_transform == "auto" and scale_is_free and search.may_choose):
+        best = search.transform(best, forced=power)
+    if best.candidate and "kernel" not in settings.held:
+        steps = search.learned_inputs, search.smoothness, search.second_scale
+        for step in steps:
+            best = step(best) if search.may_choose else best
+    if best.pool.data.preparation.transform and settings.target_transform in ("power", "auto"):
+        best = search.refine_power(best)
+    return search.polish(best)
+
+
+def _sizes(settings: Settings, search: Search, best: Trial, choose: bool) -> Trial:
+    """The trial with its final counts of neighbours and of inducing points."""
+    if settings.n_neighbors != "auto":
+        best = replace(best, n_neighbors=int(settings.n_neighbors))
+    else:
+        best = search.neighbours(best) if choose else replace(best, n_neighbors=_NEIGHBOURS)
+    if settings.n_inducing != "auto":
+        return search.with_inducing(best, int(settings.n_inducing))
+    automatic = choose and isinstance(settings.inducing, str)
+    return search.inducing_points(best) if automatic else search.with_inducing(best, _INDUCING)
+
+
+def _conditioned(settings: Settings, best: Trial, controls: Controls) -> VecchiaPosterior:
+    data, k, robust = best.pool.data, best.n_neighbors, bool(len(best.pool.outliers))
+    prior = Prior(best.parameters, TrendBasis.of(settings.trend, data.sample.x))
+    space, passes = best.pool.space(best.parameters.kernel), data.new_passes(data.n_rows, SCAN_SIZE)
+    empty, finish = Tiling.empty(space, settings.temp_dir, k), tile_finish(prior, space, robust)
+    try:
+        controls.show(Status("sorting", data.n_rows, fraction=0.5))
+        if data.in_order:
+            tiling = empty.with_rows(data.in_order, finish, in_memory=True)
+        else:
+            tiling = empty.extended(passes, finish, data.sample.x.shape[1])
+        controls.show(Status("last pass", data.n_rows, fraction=0.7))
+        found = condition(prior, tiling, k, passes.client, robust)
+    except np.linalg.LinAlgError as error:
+        raise singular(best.parameters) from error
+    return replace(found, next_number=data.reader.n_rows)
+
+
+def _calibration(posterior: VecchiaPosterior, best: Trial, kinds: object) -> Calibration:
+    """Fitted to rows that are predicted from all the others, the held-out rows first."""
+    rows, k = best.pool.dense.take(slice(_CALIBRATION_ROWS)), posterior.n_neighbors
+    if len(rows) < _LEAST_CALIBRATION_ROWS:
+        return Calibration()
+    found = left_out(replace(posterior, n_neighbors=min(k, _CALIBRATION_NEIGHBOURS)), rows)
+    errors, total = rows.y - found.mean, found.variance + posterior.parameters.noise_variance
+    known = np.zeros(len(rows)) if rows.variance is None else rows.variance
+    # A discounted row says nothing of the error bars of the others.
+    kept = ~(
+        np.isin(rows.number, best.pool.outliers) & (errors**2 > OUTLIER_Z**2 * (total + known))
+    )
+    return Calibration.fit(errors[kept], total[kept], known[kept], found.roughness[kept], kinds)

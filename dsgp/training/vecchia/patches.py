@@ -1,0 +1,64 @@
+"""Patches of a large source at its full density. Thinning would hide short ranges and the noise."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dsgp.approximations.vecchia.geometry import SearchSpace, squared_distances
+from dsgp.passes.reductions import random_keys
+from dsgp.rows import Rows
+from dsgp.sums import added
+from dsgp.training.data import SCAN_SIZE, TrainingData
+
+_PATCHES = 32
+#: A patch's radius is first bounded by that of at least this many rows of the sample.
+_LEAST_SAMPLED = 8
+
+
+@dataclass(frozen=True)
+class _Nearest:
+    """Up to `most` of the rows nearest to each centre. Those of different blocks add."""
+
+    rows: Rows
+    centre: np.ndarray
+    distance: np.ndarray
+    most: int
+
+    def __add__(self, other: "_Nearest") -> "_Nearest":
+        rows = Rows.join([self.rows, other.rows])
+        centre, distance = (
+            np.append(self.centre, other.centre),
+            np.append(self.distance, other.distance),
+        )
+        order = np.lexsort((distance, centre))
+        rank = np.arange(len(order)) - np.searchsorted(centre[order], centre[order])
+        kept = order[rank < self.most]
+        return _Nearest(rows.take(kept), centre[kept], distance[kept], self.most)
+
+
+def patches(data: TrainingData, space: SearchSpace) -> Rows:
+    """The rows nearest to some random rows, shuffled: at most half as many as the sample."""
+    points, size = space.of_rows(data.sample), data.n_sample // (2 * _PATCHES)
+    sampled = min(max(2 * size * data.n_sample // data.n_rows, _LEAST_SAMPLED), data.n_sample - 1)
+    centres = points[:_PATCHES]
+    radii = [np.partition(np.sum((points - c) ** 2, axis=1), sampled)[sampled] for c in centres]
+    job = partial(_nearest, space, centres, np.array(radii), size)
+    found = data.new_passes(data.n_rows, SCAN_SIZE).reduce(job, cost=0)["nearest"]
+    return found.rows.take(np.argsort(random_keys(found.rows.number, data.seed + 1)))
+
+
+def _nearest(
+    space: SearchSpace, centres: np.ndarray, radii: np.ndarray, most: int, blocks: Iterable[Rows]
+) -> dict[str, _Nearest]:
+    found: dict[str, _Nearest] = {}
+    for rows in blocks:
+        squares = squared_distances(centres, space.of_rows(rows))
+        slack = 1e-14 * np.sum(space.std**2)  # the rounding error of those distances
+        inside = np.flatnonzero((squares <= radii[:, None] + slack).any(axis=0))
+        if len(inside):
+            near = squares[:, inside]
+            part = _Nearest(rows.take(inside), near.argmin(axis=0), near.min(axis=0), most)
+            found = added(found, {"nearest": part})
+    return found

@@ -1,0 +1,316 @@
+"""The choices of a Vecchia fit. Each step takes the best trial so far, and returns the new best."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from dsgp.approximations import Parameters
+from dsgp.approximations.trend_basis import TrendBasis
+from dsgp.approximations.vecchia.blocks import Blocks
+from dsgp.approximations.vecchia.prior import Prior
+from dsgp.approximations.vecchia.two_pass import Coefficients, first_pass
+from dsgp.kernels import Hint, Kernel
+from dsgp.likelihoods import Gaussian
+from dsgp.passes import Tasks
+from dsgp.rows import Rows
+from dsgp.training import inducing
+from dsgp.training.candidates import SHAPES, Candidate
+from dsgp.training.data import TrainingData
+from dsgp.training.settings import Settings
+from dsgp.training.vecchia.learner import Learner
+from dsgp.training.vecchia.patches import patches
+from dsgp.training.vecchia.pool import Pool
+from dsgp.training.vecchia.validation import Gain, Trial, gain
+
+#: The rows' worth of blocks on which starts are raced, candidates compared, and the best polished.
+_FEW, _SOME, _MANY = 2048, 4096, 8192
+#: A comparison stops at this gain per row and iteration, and a polish at the second.
+_LOOSE, _TIGHT = 1e-3, 2e-4
+#: With no more rows than this, the last stage has them all, and climbs the model's own objective.
+_SMALL = 2500
+#: The rows of context for a block of a map, and of a table.
+_MAP_CONTEXT, _TABLE_CONTEXT = 64, 128
+#: The counts of neighbours that are tried. The next is taken while the error falls by this share.
+_NEIGHBOURS, _NEIGHBOUR_GAIN = (32, 64, 128, 256), 0.01
+#: The count with which trials are compared.
+_TRIAL_NEIGHBOURS = 48
+#: The counts of inducing points that are tried, in the same way.
+_INDUCING, _INDUCING_GAIN = (64, 512), 0.2
+#: The short start's lengthscale is this many times the spacing of the rows.
+_SPACINGS = 8.0
+#: Before there is a model to judge by, a target this many spreads from the median is set aside.
+_FAR_TARGET = 6.0
+#: Outliers are discounted if the squared error then falls by this share.
+_OUTLIER_GAIN = 0.08
+#: A transform must gain this much log density a row, and may add this share to the squared error.
+_TRANSFORM_GAIN, _TRANSFORM_LOSS = 0.03, 0.02
+_POWERS = np.linspace(0, 2, 21)
+#: With fewer held-out rows than this, nothing can be judged, and the plain model stands.
+_LEAST_HELD_OUT = 8
+_JITTER = 1e-6
+#: The next smoother shape starts at this share of the lengthscales.
+_SHORTER = 0.6
+
+
+class Search:
+    def __init__(self, settings: Settings, data: TrainingData, learner: Learner) -> None:
+        self.settings, self.learner = settings, learner
+        self.pool = Pool.of(data, data.sample)
+        #: Of the targets in their own units.
+        self._spread = replace(self.pool, data=data.transformed(None)).spread
+
+    @property
+    def may_choose(self) -> bool:
+        return not self.learner.interrupted and len(self.pool.held_out) >= _LEAST_HELD_OUT
+
+    # The steps.
+
+    def start(self, stretch: float | None = None, pool: Pool | None = None) -> Trial:
+        """The plain kernel at start values. `stretch` is its lengthscale in standard deviations."""
+        pool, given = pool or self.pool, self.settings
+        hint, encoding = self._hint(pool), pool.data.preparation.encoding
+        stretch = stretch or np.sqrt(np.count_nonzero(hint.spread) or 1)
+        hint = replace(hint, stretch=np.full(len(hint.spread), stretch))
+        candidate = Candidate.plain(encoding) if given.automatic_kernel else None
+        kernel = candidate.start(hint) if candidate else given.start_kernel.resolve(hint)
+        noise = 0.1 * hint.variance if given.noise_variance is None else float(given.noise_variance)
+        jitter = _JITTER if given.jitter == "auto" else float(given.jitter)
+        parameters = Parameters(kernel, hint.x[:0], Gaussian(noise), jitter)
+        return Trial(pool, candidate, parameters, -np.inf, self._given_or(_TRIAL_NEIGHBOURS))
+
+    def race(self, robust: bool) -> Trial:
+        """The better of a long lengthscale and one set by the spacing of the rows."""
+        pool, y = self.pool, self.pool.dense.y
+        if robust:
+            far = np.abs(y - np.median(y)) > _FAR_TARGET * pool.spread
+            pool = replace(pool, outliers=pool.dense.number[far])
+        n_inputs = np.count_nonzero(pool.data.hint.spread) or 1
+        short = min(_SPACINGS * len(pool.dense) ** (-1 / n_inputs), np.sqrt(n_inputs) / 3)
+        starts = {"long": self.start(None, pool), "short": self.start(short, pool)}
+        blocks = self._blocks(starts["long"], _FEW)
+        found = [
+            self._fit("race", start, blocks, 15, _LOOSE, name) for name, start in starts.items()
+        ]
+        return self.refit("plain", max(found, key=lambda trial: trial.score), _SOME, 15)
+
+    def on_patches(self, best: Trial) -> Trial:
+        """Move from the random sample to patches of the source, unless it has all the rows."""
+        data = best.pool.data
+        if data.scan.complete or self.learner.interrupted:
+            return best
+        pool = self.pool = Pool.of(data, patches(data, best.pool.space(best.parameters.kernel)))
+        if len(best.pool.outliers):
+            pool = pool.with_outliers_found(best.parameters)
+        return self.refit("patches", replace(best, pool=pool), _SOME, 20)
+
+    def outliers(self, best: Trial) -> Trial:
+        """Set aside the rows that their neighbours contradict, if the others then do better."""
+        everyone = replace(best.pool, outliers=np.empty(0, int))
+        pool = best.pool.with_outliers_found(best.parameters)
+        if len(pool.outliers):
+            rows, clean = pool.dense.take(slice(_FEW)), replace(best, pool=pool)
+            if not self._outliers_matter(clean, everyone, rows):  # their noise may have hidden that
+                clean = self.refit("outliers", clean, _FEW, 10)
+            if self._outliers_matter(clean, everyone, rows):
+                clean = self.refit("outliers", clean, _SOME, 15)
+                return replace(clean, pool=pool.with_outliers_found(clean.parameters))
+        return replace(best, pool=everyone)
+
+    def transform(self, best: Trial, forced: bool) -> Trial:
+        """The power under which the targets are likeliest, if it clearly helps or is `forced`."""
+        blocks = self._blocks(best, _SOME)
+        power, plain_score = self._best_power(best, blocks)
+        if not forced and plain_score < _TRANSFORM_GAIN:
+            return best
+        found = self.refit("transform", self._with_power(best, power), _SOME, 15)
+        change = Gain.of(best.errors, found.errors, self._spread)
+        return found if forced or change.mean + change.error > -_TRANSFORM_LOSS else best
+
+    def refine_power(self, best: Trial) -> Trial:
+        return self._with_power(best, self._best_power(best, self._blocks(best, _MANY))[0])
+
+    def learned_inputs(self, best: Trial) -> Trial:
+        """Warps and a full metric, or one of them, if the held-out rows then do clearly better."""
+        assert best.candidate
+        options = best.candidate.enriched(best.parameters.kernel, best.pool.data.hint)
+        if best.pool.is_map:  # its inputs are most likely coordinates, so it starts with the metric
+            options.reverse()
+        for candidate in options:
+            found = self.refit("inputs", self._as(best, candidate), _SOME, 15)
+            if not best.pool.is_map and len(best.pool.dense) > _SMALL:
+                found = self.refit("inputs", found, _MANY, 25)
+            if self._beats(found, best, 0.0):
+                return found
+            if len(best.pool.dense) > 4 * _SMALL and not best.pool.is_map:
+                break  # so many rows are not overfitted, and a part would do no better than both
+        return best
+
+    def smoothness(self, best: Trial) -> Trial:
+        """Go smoother, or else rougher, for as long as that does better."""
+        blocks = self._blocks(best, _SOME)
+        first = best = self._fit("smoothness", best, blocks, 6, _LOOSE)
+        for step in (1, -1):
+            while best.candidate and 0 <= best.candidate.smoothness + step < len(SHAPES):
+                candidate = replace(best.candidate, smoothness=best.candidate.smoothness + step)
+                found = self._fit("smoothness", self._as(best, candidate, True), blocks, 12, _LOOSE)
+                if not self._beats(
+                    found, best, 0.0, errors=0.0 if found.score > best.score else 1.0
+                ):
+                    break
+                best = found
+            if best is not first:
+                break
+        return best
+
+    def second_scale(self, best: Trial) -> Trial:
+        """On a map, a smooth kernel for the detail and a rough one to cross the gaps."""
+        if not (best.candidate and best.gap_errors):
+            return best
+        smoothness = max(best.candidate.smoothness, 1)
+        candidate = replace(best.candidate, second_scale=True, smoothness=smoothness)
+        found = self.refit("scales", self._as(best, candidate, True), _SOME, 30)
+        return found if self._beats(found, best, 0.02) else best
+
+    def polish(self, best: Trial) -> Trial:
+        if len(best.pool.dense) > _SMALL:
+            return self.refit("last", best, _MANY, 25, _TIGHT)
+        return best
+
+    def neighbours(self, best: Trial) -> Trial:
+        best = best.with_neighbours(_NEIGHBOURS[0])
+        for count in _NEIGHBOURS[1:]:
+            found = best.with_neighbours(count)
+            if best.n_neighbors >= len(best.pool.dense):
+                break
+            if len(best.pool.dense) > _SMALL and not self._beats(found, best, _NEIGHBOUR_GAIN, 0.5):
+                break
+            best = found
+        return best
+
+    def inducing_points(self, best: Trial) -> Trial:
+        """Many are tried only where the most neighbours were still worth having."""
+        found = self.with_inducing(best, _INDUCING[0])
+        if best.n_neighbors == _NEIGHBOURS[-1] and len(best.pool.dense) > _INDUCING[1]:
+            many = self.with_inducing(best, _INDUCING[1])
+            return many if self._beats(many, best, _INDUCING_GAIN) else found
+        return found
+
+    def with_inducing(self, best: Trial, count: int) -> Trial:
+        parameters, sample, given = best.parameters, best.pool.data.sample, self.settings.inducing
+        count = len(inducing.distinct(sample.x, count)) if count else 0
+        if not isinstance(given, str):
+            z = given - best.pool.data.preparation.trend.origin
+        elif count:
+            strategy, noise = "kmeans" if given == "auto" else given, parameters.noise_variance
+            z = inducing.choose(strategy, sample, count, parameters.kernel, noise, _SOME)
+        else:
+            z = sample.x[:0]
+        return replace(best, parameters=replace(parameters, inducing=z))
+
+    def on_all_rows(self, best: Trial) -> Trial:
+        """A small fit ends at the optimum of its own objective, with its trend and every row."""
+        if len(best.pool.dense) > _SMALL:
+            return best
+        blocks = best.pool.blocks(best.parameters.kernel, best.n_neighbors, _MANY, all_rows=True)
+        few_parameters = not (best.candidate and (best.candidate.warps or best.candidate.metric))
+        limits = (100, 1e-6) if few_parameters else (20, _TIGHT)
+        return self._fit("last", best, blocks, *limits, trend=self.settings.trend)
+
+    def refit(
+        self, stage: str, trial: Trial, rows: int, iterations: int, tol: float = _LOOSE
+    ) -> Trial:
+        """From the trial's parameters, on blocks whose neighbours are found anew under them."""
+        return self._fit(stage, trial, self._blocks(trial, rows), iterations, tol)
+
+    # Their parts.
+
+    def _fit(
+        self,
+        stage: str,
+        trial: Trial,
+        blocks: list[Blocks],
+        iterations: int,
+        tol: float,
+        name: str | None = None,
+        trend: str = "zero",
+    ) -> Trial:
+        name = name or (trial.candidate.name if trial.candidate else "given")
+        data, hint, limits = trial.pool.data, self._hint(trial.pool), (iterations, tol)
+        found = self.learner.optimise(
+            (stage, name), trial.parameters, blocks, data, hint, limits, trend
+        )
+        return replace(trial, parameters=found.parameters, score=found.score)
+
+    def _blocks(self, trial: Trial, rows: int) -> list[Blocks]:
+        context = self._given_or(_MAP_CONTEXT if trial.pool.is_map else _TABLE_CONTEXT)
+        return trial.pool.blocks(trial.parameters.kernel, context, rows, all_rows=False)
+
+    def _given_or(self, n_neighbors: int) -> int:
+        """A count that the user gave is used, unless it is too large or small to learn with."""
+        given = self.settings.n_neighbors
+        return n_neighbors if given == "auto" else min(max(int(given), 16), n_neighbors)
+
+    def _hint(self, pool: Pool) -> Hint:
+        hint = pool.data.hint
+        return replace(hint, variance=pool.spread**2) if len(pool.outliers) else hint
+
+    def _as(self, trial: Trial, candidate: Candidate, rescale: bool = False) -> Trial:
+        """The trial's values in another structure. A smoother shape needs shorter lengthscales."""
+        kernel: Kernel = candidate.start(self._hint(trial.pool), trial.parameters.kernel)
+        if rescale and trial.candidate:
+            kernel = _rescaled(kernel, candidate.smoothness - trial.candidate.smoothness)
+        return replace(
+            trial, candidate=candidate, parameters=replace(trial.parameters, kernel=kernel)
+        )
+
+    def _beats(self, new: Trial, old: Trial, least: float, errors: float = 1.0) -> bool:
+        return self.may_choose and gain(old, new, self._spread).clearly_over(least, errors)
+
+    def _outliers_matter(self, clean: Trial, everyone: Pool, rows: Rows) -> bool:
+        old, new = (trial.errors_of(rows) for trial in (replace(clean, pool=everyone), clean))
+        return Gain.of(old, new, self._spread).clearly_over(_OUTLIER_GAIN, 0.5)
+
+    def _best_power(self, trial: Trial, blocks: list[Blocks]) -> tuple[float, float]:
+        """The best power at the trial's correlations, and its gain per row over a power of 1.
+
+        Each power is one column of targets in a single pass, with its own scale and trend.
+        """
+        data = trial.pool.data
+        transforms = [data.power_transform(power) for power in _POWERS]
+        columns, jacobians = [], np.zeros(len(_POWERS))
+        for group in blocks:
+            rows = group.rows
+            y = rows.y + trial.pool.centre + data.preparation.trend.at(rows.x)
+            y = y if rows.observed is None else rows.observed
+            table = np.column_stack(
+                [transform.forward(y) - transform.centre for transform in transforms]
+            )
+            columns.append(replace(group, rows=rows.replace(y=table)))
+            own = np.concatenate([y[first:stop] for _, first, stop in group.bounds])
+            jacobians += [transform.log_slope(own).sum() for transform in transforms]
+        prior = Prior(trial.parameters, TrendBasis.of("constant", data.sample.x))
+        tasks = Tasks(columns, sum(group.flops for group in columns), None, local=True)
+        sums = tasks.reduce(partial(first_pass, prior))
+        squares = np.maximum(Coefficients(sums, 0).square, 1e-300)
+        scores = jacobians / sums.n - np.log(squares) / 2
+        best = int(np.argmax(scores))
+        return float(_POWERS[best]), float(scores[best] - scores[len(_POWERS) // 2])
+
+    def _with_power(self, trial: Trial, power: float) -> Trial:
+        data = trial.pool.data
+        pool = trial.pool.transformed(data.transformed(data.power_transform(power)))
+        factor = (pool.spread / trial.pool.spread) ** 2
+        values = trial.parameters.values()
+        scaled = {
+            name: factor * value for name, value in values.items() if name.endswith("variance")
+        }
+        return replace(trial, pool=pool, parameters=trial.parameters.with_values(scaled))
+
+
+def _rescaled(kernel: Kernel, smoother_by: int) -> Kernel:
+    """With the first term's lengthscales changed for a shape this many steps smoother."""
+    names = (name for name in kernel.values() if name.endswith("lengthscale") and "k2" not in name)
+    return kernel.with_values(
+        {name: kernel.values()[name] * _SHORTER**smoother_by for name in names}
+    )

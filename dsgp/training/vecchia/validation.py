@@ -1,0 +1,93 @@
+"""How well a trial predicts the held-out rows, and whether one trial clearly beats another."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from dsgp.approximations import Parameters
+from dsgp.approximations.vecchia.posterior import VecchiaPosterior
+from dsgp.likelihoods import Normal
+from dsgp.rows import Rows
+from dsgp.training.candidates import Candidate
+from dsgp.training.vecchia.pool import Pool, left_out
+
+#: On a map, a row is also predicted across gaps of this many rows, but never over this share.
+_GAPS, _LARGEST_GAP = (32, 1024), 0.02
+#: This many of the held-out rows are predicted across each gap, which counts this much.
+_GAP_ROWS, _GAP_WEIGHT = 512, 0.5
+#: An error counts as its square up to about this many standard deviations of the target.
+_SOFT_CAP = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Fitted parameters, with the rows that they were fitted to."""
+
+    pool: Pool
+    #: None for a kernel that the user gave.
+    candidate: Candidate | None
+    parameters: Parameters
+    score: float
+    n_neighbors: int
+
+    @cached_property
+    def posterior(self) -> VecchiaPosterior:
+        return self.pool.posterior(self.parameters, self.n_neighbors)
+
+    @cached_property
+    def errors(self) -> np.ndarray:
+        """Of the held-out rows given all the others, in the target's own units."""
+        return self.errors_of(self.pool.held_out)
+
+    @cached_property
+    def gap_errors(self) -> list[np.ndarray]:
+        """The same across each size of gap. The likelihood alone sees only short distances."""
+        gaps = [g for g in _GAPS if self.pool.is_map and g < _LARGEST_GAP * len(self.pool.dense)]
+        return [self.errors_of(self.pool.held_out.take(slice(_GAP_ROWS)), gap) for gap in gaps]
+
+    def errors_of(self, rows: Rows, gap: int = 0) -> np.ndarray:
+        preparation, centre = self.pool.data.preparation, self.pool.centre
+        mean, variance, _ = left_out(self.posterior, rows.replace(y=rows.y - centre), gap)
+        if not preparation.transform:
+            return rows.y - centre - mean
+        mean = mean + centre + preparation.trend.at(rows.x)
+        inner = Normal(mean, variance + self.parameters.noise_variance)
+        return rows.observed - preparation.transform.predictive(inner).mean
+
+    def with_neighbours(self, count: int) -> "Trial":
+        other = replace(self, n_neighbors=count)
+        vars(other)["posterior"] = replace(self.posterior, n_neighbors=count)
+        return other
+
+
+@dataclass(frozen=True)
+class Gain:
+    """The share by which the mean squared error falls, and that share's standard error."""
+
+    mean: float
+    error: float
+
+    @classmethod
+    def of(cls, old: np.ndarray, new: np.ndarray, spread: float) -> "Gain":
+        """From the errors of the same rows. `spread` is the target's."""
+        before, after = (np.log1p((e / (_SOFT_CAP * spread or 1.0)) ** 2) for e in (old, new))
+        if len(before) < 2 or not before.any():
+            return cls(0.0, np.inf)
+        gains = (before - after) / max(before.mean(), after.mean())
+        return cls(float(gains.mean()), float(gains.std(ddof=1) / np.sqrt(len(gains))))
+
+    def __add__(self, other: "Gain") -> "Gain":
+        return Gain(self.mean + other.mean, float(np.hypot(self.error, other.error)))
+
+    def clearly_over(self, least: float, errors: float = 1.0) -> bool:
+        return self.mean - errors * self.error > least
+
+
+def gain(old: Trial, new: Trial, spread: float) -> Gain:
+    """On the held-out rows, with and without gaps around them."""
+    total = Gain.of(old.errors, new.errors, spread)
+    for pair in zip(old.gap_errors, new.gap_errors, strict=True):
+        part = Gain.of(*pair, spread)
+        total += Gain(_GAP_WEIGHT * part.mean, _GAP_WEIGHT * part.error)
+    return total
