@@ -7,6 +7,7 @@ import click
 
 from dsgp.cli import cluster, data_commands, options
 from dsgp.cli.options import Terminated, print_json, say
+from dsgp.display import printable
 
 #: EX_TEMPFAIL: the fit is unfinished, and the same command carries on.
 _CARRY_ON = 75
@@ -184,6 +185,7 @@ def _training_source(data: Any, labels: bool) -> Any:
 def evaluate(model_path: str, data: Any, missing: str | None, as_json: bool, connect: Any) -> None:
     """Score a model's predictions against the targets in DATA."""
     from dsgp.model import file, predict
+    from dsgp.model.several import Several
 
     model = file.load(model_path)
     source = model.source(data, target=True)
@@ -191,6 +193,8 @@ def evaluate(model_path: str, data: Any, missing: str | None, as_json: bool, con
         scores = predict.evaluate(
             model, model.passes(source, client, missing or model.settings.missing)
         )
+    if isinstance(model, Several):
+        scores = {"target": model.names} | {name: v.tolist() for name, v in scores.items()}
     if as_json:
         print_json(scores)
     else:
@@ -199,7 +203,14 @@ def evaluate(model_path: str, data: Any, missing: str | None, as_json: bool, con
 
 def print_scores(scores: dict[str, Any]) -> None:
     for name, value in scores.items():
-        click.echo(f"{name:<16} {value:{',' if isinstance(value, int) else '.5g'}}")
+        cells = map(_cell, value if isinstance(value, list) else [value])
+        click.echo(f"{name:<16} {' '.join(cell.ljust(12) for cell in cells)}".rstrip())
+
+
+def _cell(value: str | float) -> str:
+    if isinstance(value, str):
+        return printable(value)
+    return format(value, "," if isinstance(value, int) else ".5g")
 
 
 @click.command()

@@ -24,11 +24,14 @@ def say(message: str) -> None:
 
 
 def print_json(record: dict[str, Any]) -> None:
-    finite = {
-        name: None if isinstance(value, float) and not math.isfinite(value) else value
-        for name, value in record.items()
-    }
-    click.echo(json.dumps(finite, indent=2))
+    click.echo(json.dumps({name: _finite(value) for name, value in record.items()}, indent=2))
+
+
+def _finite(value: Any) -> Any:
+    """With None for NaN and infinity, which JSON lacks."""
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _items(_context: object, _option: object, text: str | None) -> list[str] | None:

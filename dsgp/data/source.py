@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from typing import Any
 
-from dsgp.data.schema import ROLES, Schema
-from dsgp.rows import Rows
+from dsgp.data.schema import ROLES, Column, Schema
+from dsgp.rows import Prepare, Rows
 
 Range = tuple[int, int]
 
@@ -31,6 +32,8 @@ class Source(ABC):
     options: Any = None
     #: Where the rows are those of several files in turn, each file's name and count of rows.
     files: Sequence[tuple[str, int]] = ()
+    #: Makes one target of the several that `read` gives. A pass applies it after its checks.
+    select: Prepare | None = None
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Iterator[Rows]:
@@ -52,9 +55,11 @@ class Source(ABC):
         argument = next(name for name, array in ROLES.items() if array == role)
         return f"{argument}, row {row}"
 
-    def require_one_plain_target(self) -> None:
-        if len(self.schema.targets) > 1:
-            raise ValueError("this model does not take several targets")
+    def selecting(self, target: Column, select: Prepare) -> "Source":
+        """The same rows, with the one target that `select` makes."""
+        source = copy(self)
+        source.schema, source.select = replace(self.schema, targets=(target,)), select
+        return source
 
     def shaped(self, values: Any, name: str) -> Any:
         """Per-row results (NumPy or Dask, rows first) in the shape the data came in."""
@@ -89,5 +94,7 @@ class MemorySource(Source):
         yield self.rows.take(slice(start, stop))
 
     def parts(self, ranges: Sequence[Range]) -> tuple[dict[Any, Any], list[Any]]:
-        pieces = (MemorySource(self.rows.take(slice(*r)), self.schema) for r in ranges)
+        pieces = [copy(self) for _ in ranges]
+        for piece, (start, stop) in zip(pieces, ranges, strict=True):
+            piece.rows, piece.n_rows = self.rows.take(slice(start, stop)), stop - start
         return {}, [Part(piece, 0, piece.n_rows) for piece in pieces]

@@ -112,11 +112,17 @@ class Tile:
 
 
 def add_group(archive: zipfile.ZipFile, tiles: list[Tile]) -> None:
-    """Write the tiles into a zip, one at a time, as the arrays of a zarr group."""
+    """Write the tiles into a zip, one at a time, as the arrays of a zarr group.
+
+    What the zip has already, from another target's model, is not written again.
+    """
+    present = set(archive.namelist())
     metadata = '{"zarr_format": 3, "node_type": "group"}'
-    archive.writestr(zipfile.ZipInfo(f"{GROUP}/zarr.json"), metadata)
+    if (name := f"{GROUP}/zarr.json") not in present:
+        archive.writestr(zipfile.ZipInfo(name), metadata)
     for tile in tiles:
-        tile.add_to(archive)
+        if f"{GROUP}/{tile.name}/zarr.json" not in present:
+            tile.add_to(archive)
 
 
 def require_visible(folder: TemporaryFolder) -> Path:

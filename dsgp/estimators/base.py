@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 
 from dsgp.data import as_source
@@ -17,8 +17,9 @@ from dsgp.kernels import Kernel, SquaredExponential
 from dsgp.model import file, predict, writing
 from dsgp.model.advice import collapsed_noise, warn_if_overconfident
 from dsgp.model.diagnosis import relevance
-from dsgp.model.fit import fit
+from dsgp.model.fit_several import fit_targets
 from dsgp.model.fitted import Model
+from dsgp.model.several import Several, each_target
 from dsgp.model.summary import Summary, summary
 from dsgp.passes import Passes
 from dsgp.progress import Progress
@@ -31,7 +32,7 @@ class Estimator(BaseEstimator):
     kernel: Kernel | str | None
     missing: str
     verbose: bool | str
-    _fitted: Model
+    _fitted: Model | Several
     noise_variance_: float
 
     def fit(
@@ -53,7 +54,8 @@ class Estimator(BaseEstimator):
         X
             An array, a data frame, a path or URL, or what `open_data` returns.
         y
-            The targets or their column's name, unless `X` names them.
+            The targets or their column's name, unless `X` names them. A regressor of numbers
+            also takes (N, P) targets, or P names.
         sample_weight
             Each row's weight, or its column's name. 2 is the row twice, and 0 is no row.
         y_variance
@@ -90,11 +92,12 @@ class Estimator(BaseEstimator):
                 schema=schema,
                 labels=labels,
             )
-            self._adopt(fit(source, settings, controls, client, previous))
+            self._adopt(fit_targets(source, settings, controls, client, previous))
         self._report_dropped(self.n_dropped_, self.n_rows_)
         learned = self.history_ and "noise" not in settings.held
-        if learned and (collapse := collapsed_noise(self._fitted)):
-            warnings.warn(collapse, stacklevel=2)
+        for model in each_target(self._fitted):
+            if learned and (collapse := collapsed_noise(model)):
+                warnings.warn(collapse, stacklevel=2)
         return self
 
     def predict_to(
@@ -188,7 +191,9 @@ class Estimator(BaseEstimator):
         return super().set_params(**params)
 
     def _score(self, metric: str, X: Any, y: Any, sample_weight: Any, **options: Any) -> float:
-        return float(self.evaluate(X, y, sample_weight=sample_weight, **options)[metric])
+        return float(
+            np.nanmean(self.evaluate(X, y, sample_weight=sample_weight, **options)[metric])
+        )
 
     def _report_dropped(self, dropped: int, kept: int) -> None:
         if dropped:
@@ -198,27 +203,46 @@ class Estimator(BaseEstimator):
     def _settings(self) -> Settings:
         return Settings(**copy.deepcopy(self.get_params(deep=False)))
 
-    def _adopt(self, model: Model) -> Self:
+    def _adopt(self, model: Model | Several) -> Self:
         """Take on a model, with copies of its values as the fitted attributes."""
-        self._fitted, report, parameters = model, model.report, model.posterior.parameters
-        self.objective_ = model.objective
-        self.kernel_ = copy.deepcopy(parameters.kernel)
-        for name, value in model.likelihood.values().items():  # such as noise_variance_
-            setattr(self, f"{name}_", copy.deepcopy(value))
-        self.inducing_, self.jitter_ = model.inducing, parameters.jitter
-        self.relevance_ = relevance(model)
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        self._fitted, report, models = model, model.report, each_target(model)
+        found = [copy.deepcopy(self._attributes(each)) for each in models]
+        if isinstance(model, Several):
+            self.estimators_ = [clone(self)._adopt(each) for each in models]
+            names = [name for name in found[0] if all(name in each for each in found)]
+            found = [{name: _listed([each[name] for each in found]) for name in names}]
+        for name, value in found[0].items():
+            setattr(self, f"{name}_", value)
+        self.objective_ = sum(each.objective for each in models)
         self.n_iter_, self.history_ = report.n_iter, copy.deepcopy(report.history)
         self.converged_, self.stop_reason_ = report.converged, report.stop_reason
         self.n_rows_, self.n_dropped_ = report.n_rows, report.n_dropped
         self.n_features_in_ = len(model.schema.columns)
-        self.input_names_ = list(model.encoding.names)
-        self.__dict__.pop("feature_names_in_", None)
+        self.input_names_ = list(models[0].encoding.names)
         if model.schema.named:
             self.feature_names_in_ = np.array([c.name for c in model.schema.columns], dtype=object)
         return self
 
+    def _attributes(self, model: Model) -> dict[str, Any]:
+        """The fitted attributes of which each target has its own, without their last underscore."""
+        parameters = model.posterior.parameters
+        return model.likelihood.values() | {  # such as noise_variance
+            "kernel": parameters.kernel,
+            "inducing": model.inducing,
+            "jitter": parameters.jitter,
+            "relevance": relevance(model),
+        }
+
     @property
-    def _model(self) -> Model:
+    def _single_model(self) -> Model:
+        if isinstance(model := self._model, Several):
+            raise ValueError("this takes a model of one target: use one of gp.estimators_")
+        return model
+
+    @property
+    def _model(self) -> Model | Several:
         if not hasattr(self, "_fitted"):
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
         return self._fitted
@@ -245,6 +269,11 @@ class Estimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing != "error"
         return tags
+
+
+def _listed(values: list[Any]) -> Any:
+    """The targets' values of an attribute, as an array if they are numbers."""
+    return np.array(values) if isinstance(values[0], float) else values
 
 
 def _show(progress: Progress, status: Status) -> None:

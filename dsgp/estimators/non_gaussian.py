@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -68,15 +68,16 @@ class SparseGPClassifier(ClassifierMixin, _NonGaussian):
     """
 
     _likelihood = "bernoulli"
+    classes_: np.ndarray
 
     def decision_function(self, X: Any, *, client: Any = None) -> Any:
         """z, such that a class has the probability Phi(z) against the rest.
 
         It is (rows,) for the second of two classes, and (rows, classes) for more.
         """
-        passes, shape = self._inputs(X, client), self._model.likelihood.latent_shape
+        passes, shape = self._inputs(X, client), self._single_model.likelihood.latent_shape
         count = math.prod(shape)
-        found = predict.per_row(passes, self._model.outputs.margin, count, 2 * count)
+        found = predict.per_row(passes, self._single_model.outputs.margin, count, 2 * count)
         return passes.source.shaped(found if shape else found[:, 0], "decision")
 
     def predict_proba(self, X: Any, *, client: Any = None) -> Any:
@@ -93,7 +94,7 @@ class SparseGPClassifier(ClassifierMixin, _NonGaussian):
             labels = np.append(
                 labels.astype(float if labels.dtype.kind in "iuf" else object), np.nan
             )
-        codes = np.where(dropped, -1, p.argmax(axis=1))
+        codes: Any = np.where(dropped, -1, p.argmax(axis=1))
         found = codes.map_blocks(labels.take, meta=labels[:0]) if lazy else labels[codes]
         return passes.source.shaped(found, "class")
 
@@ -105,13 +106,11 @@ class SparseGPClassifier(ClassifierMixin, _NonGaussian):
 
     def _probabilities(self, passes: Passes) -> Any:
         count = len(self.classes_)
-        return predict.per_row(passes, self._model.outputs.probabilities, count, count)
+        return predict.per_row(passes, self._single_model.outputs.probabilities, count, count)
 
-    def _adopt(self, model: Model) -> Self:
-        super()._adopt(model)
+    def _attributes(self, model: Model) -> dict[str, Any]:
         assert isinstance(model.likelihood, Classes)
-        self.classes_ = np.array(model.likelihood.labels)
-        return self
+        return super()._attributes(model) | {"classes": np.array(model.likelihood.labels)}
 
 
 class SparseGPPoissonRegressor(RegressorMixin, Quantiles, _NonGaussian):
@@ -193,9 +192,8 @@ class SparseGPPoissonRegressor(RegressorMixin, Quantiles, _NonGaussian):
         """The d2 of `evaluate`: the share of the deviance that is explained."""
         return self._score("d2", X, y, sample_weight, exposure=exposure, client=client)
 
-    def _adopt(self, model: Model) -> Self:
-        self.dispersion_ = 0.0  # unless the likelihood has its own
-        return super()._adopt(model)
+    def _attributes(self, model: Model) -> dict[str, Any]:
+        return {"dispersion": 0.0} | super()._attributes(model)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

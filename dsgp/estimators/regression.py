@@ -60,7 +60,7 @@ class Regressor(RegressorMixin, Quantiles):
         y_variance: Any = None,
         client: Any = None,
     ) -> float:
-        """The r2 of `evaluate`."""
+        """The r2 of `evaluate`, or its mean over several targets."""
         return self._score("r2", X, y, sample_weight, y_variance=y_variance, client=client)
 
     def loo(
@@ -156,7 +156,14 @@ class Regressor(RegressorMixin, Quantiles):
         self._report_dropped(self.n_dropped_ - before.n_dropped, self.n_rows_ - before.n_rows)
         return self
 
-    def _adopt(self, model: Model) -> Self:
-        self.target_transform_, self.noise_ = model.transform, model.likelihood.name
-        self.outliers_ = np.array(model.report.diagnostics.get("outliers", ()), int)
-        return super()._adopt(model)
+    def _attributes(self, model: Model) -> dict[str, Any]:
+        return super()._attributes(model) | {
+            "target_transform": model.transform,
+            "noise": model.likelihood.name,
+            "outliers": np.array(model.report.diagnostics.get("outliers", ()), int),
+        }
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags

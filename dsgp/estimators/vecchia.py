@@ -1,13 +1,17 @@
 """The regressor that keeps its rows, for the best predictions."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 from dsgp.approximations.vecchia.posterior import VecchiaPosterior
+from dsgp.approximations.vecchia.tiling import Tiling
 from dsgp.estimators.regression import Regressor
 from dsgp.kernels import Kernel
 from dsgp.model.fitted import Model
+from dsgp.model.several import Several
 from dsgp.preparation import PowerTransform
 from dsgp.training.settings import Settings
 
@@ -89,25 +93,25 @@ class VecchiaGP(Regressor):
     def _settings(self) -> Settings:
         return replace(super()._settings(), method="vecchia")
 
-    def _adopt(self, model: Model) -> Self:
+    def _attributes(self, model: Model) -> dict[str, Any]:
         assert isinstance(model.posterior, VecchiaPosterior)
-        super()._adopt(model)
-        self.n_neighbors_, self.noise_ = model.posterior.n_neighbors, model.posterior.noise_kinds
-        return self
+        chosen = {"n_neighbors": model.posterior.n_neighbors, "noise": model.posterior.noise_kinds}
+        return super()._attributes(model) | chosen
 
     def update(self, *args: Any, **options: Any) -> Self:
         """Absorb new rows at the fitted parameters. They join the stored rows that are nearest."""
-        self._with_tiling(self._model, temp_dir=self.temp_dir)
+        self._fitted = _with_tilings(self._model, partial(replace, temp_dir=self.temp_dir))
         return super().update(*args, **options)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds all the rows, since the store on disk may not outlive this model."""
         state = dict(super().__getstate__())
         if model := state.get("_fitted"):
-            posterior = replace(model.posterior, tiling=model.posterior.tiling.held())
-            state["_fitted"] = replace(model, posterior=posterior)
+            state["_fitted"] = _with_tilings(model, Tiling.held)
         return state
 
-    def _with_tiling(self, model: Any, **changes: Any) -> None:
-        tiling = replace(model.posterior.tiling, **changes)
-        self._fitted = replace(model, posterior=replace(model.posterior, tiling=tiling))
+
+def _with_tilings(model: Any, change: Callable[[Tiling], Tiling]) -> Any:
+    if isinstance(model, Several):
+        return replace(model, models=tuple(_with_tilings(each, change) for each in model.models))
+    return replace(model, posterior=replace(model.posterior, tiling=change(model.posterior.tiling)))

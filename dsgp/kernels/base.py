@@ -209,6 +209,12 @@ class Kernel(Parameterised):
         """`own_coded_inputs`, as positions among all the columns."""
         return {i if self.columns is None else self.columns[i] for i in self.own_coded_inputs()}
 
+    def scaled(self, factor: float) -> Self:
+        """A resolved kernel times a number, as far as its variances are free."""
+        free = "variance" in self.learned and "variance" not in self._fixed_names()
+        own = {"variance": factor * self.values()["variance"]} if free else {}
+        return self.with_attributes(**own, **{k: part.scaled(factor) for k, part in self._parts()})
+
     def embed(self, x: np.ndarray) -> np.ndarray:
         """(n, E) coordinates in which nearer rows are more correlated. Each is of its row alone."""
         return self.coordinates(self.own(x))

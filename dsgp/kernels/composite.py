@@ -3,7 +3,7 @@
 import operator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -128,6 +128,9 @@ class Product(_Pair):
     """k1 * k2."""
 
     join = operator.mul
+
+    def scaled(self, factor: float) -> Self:
+        return super().scaled(factor**0.5)
 
     def start(self, hint: Hint) -> Values:
         # A factor with no given variance starts so that the product has the hint's variance.

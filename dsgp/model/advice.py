@@ -9,6 +9,7 @@ from dsgp.approximations.outliers import outlier_notes
 from dsgp.model.diagnosis import relevance
 from dsgp.model.fitted import Model
 from dsgp.model.residuals import COSINES
+from dsgp.model.several import Several, each_target
 
 #: An input is weak if its effect is under this share of the strongest input's.
 _WEAK = 0.03
@@ -70,10 +71,10 @@ def collapsed_noise(model: Model) -> str | None:
     )
 
 
-def warn_if_overconfident(model: Model) -> None:
+def warn_if_overconfident(model: Model | Several) -> None:
     """For an estimator's method that gives the spread of the function without the noise."""
-    if _overconfident(model):
-        warnings.warn(_too_coarse(model), stacklevel=3)
+    if coarse := next(filter(_overconfident, each_target(model)), None):
+        warnings.warn(_too_coarse(coarse), stacklevel=3)
 
 
 def _far_targets(model: Model) -> str:

@@ -19,6 +19,7 @@ from dsgp.data.select.beside import columns_beside, with_columns
 from dsgp.durations import as_times
 from dsgp.model.fitted import Model
 from dsgp.model.outputs import Outputs
+from dsgp.model.several import Several, stacked
 from dsgp.passes import Passes
 from dsgp.passes.reductions import random_keys
 from dsgp.rows import Rows
@@ -50,8 +51,11 @@ class _Totals:
 
 
 def average(
-    model: Model, X: Any, groups: Any, weights: Any, client: Any, missing: str
+    model: Model | Several, X: Any, groups: Any, weights: Any, client: Any, missing: str
 ) -> dict[str, np.ndarray]:
+    if isinstance(model, Several):
+        each = [average(one, X, groups, weights, client, missing) for one in model.models]
+        return each[0] | {key: stacked([one[key] for one in each]) for key in ("mean", "std")}
     source = model.source(Data.of(X), target=False, noisy=False)
     columns = {}
     for field, argument, given in ("group", "groups", groups), ("weight", "weights", weights):

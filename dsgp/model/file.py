@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 from dsgp import archive, blas, migrations
 from dsgp.data import Schema
@@ -13,6 +14,7 @@ from dsgp.data.readers.file_kinds import kind_by_name
 from dsgp.data.storage.location import Location
 from dsgp.data.storage.staging import check_output, drafting
 from dsgp.model.fitted import Model, Report
+from dsgp.model.several import Several, each_target
 from dsgp.model.summary import summary
 from dsgp.preparation import Encoding, Trend
 from dsgp.preparation.transform import transform_from_record
@@ -43,20 +45,26 @@ def replacing(path: str | os.PathLike[str], overwrite: bool) -> Iterator[str]:
         yield draft.url
 
 
-def save(model: Model, path: str | os.PathLike[str], overwrite: bool) -> None:
-    target, members = check_target(path, overwrite), model.posterior.add_members
-    archive.write(target, _KIND, _VERSION, to_record(model), members, overwrite=overwrite)
+def save(model: Model | Several, path: str | os.PathLike[str], overwrite: bool) -> None:
+    def add_members(zipped: ZipFile) -> None:
+        for each in each_target(model):
+            each.posterior.add_members(zipped)
+
+    target = check_target(path, overwrite)
+    archive.write(target, _KIND, _VERSION, to_record(model), add_members, overwrite=overwrite)
 
 
-def load(path: str | os.PathLike[str]) -> Model:
+def load(path: str | os.PathLike[str]) -> Model | Several:
     path = archive.local_path(path, _KIND)
     return archive.read(path, _KIND, _VERSION, partial(_from_record, path))
 
 
-def to_record(model: Model) -> dict[str, Any]:
-    return {
-        "settings": model.settings.to_record(),
-        "schema": model.schema.to_json(),
+def to_record(model: Model | Several) -> dict[str, Any]:
+    common = {"settings": model.settings.to_record(), "schema": model.schema.to_json()}
+    if isinstance(model, Several):
+        counts = {"n_rows": model.n_rows, "n_dropped": model.n_dropped}
+        return common | counts | {"models": [to_record(each) for each in model.models]}
+    return common | {
         "encoding": model.encoding.to_record(),
         "trend": model.trend.to_record(),
         "transform": model.transform and model.transform.to_record(),
@@ -65,9 +73,12 @@ def to_record(model: Model) -> dict[str, Any]:
     }
 
 
-def _from_record(path: Path, record: dict[str, Any]) -> Model:
+def _from_record(path: Path, record: dict[str, Any]) -> Any:
     record = migrations.model(record)
     settings, schema = Settings.from_record(record["settings"]), Schema.from_json(record["schema"])
+    if len(schema.targets) > 1:
+        models = tuple(_from_record(path, each | {"version": _VERSION}) for each in record["models"])
+        return Several(settings, schema, models, record["n_rows"], record["n_dropped"])
     with blas.one_thread:
         posterior = settings.approximation.load(record["posterior"], path)
     trend, report = Trend.from_record(record["trend"]), Report.from_record(record["report"])

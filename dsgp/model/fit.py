@@ -1,6 +1,7 @@
 """From a source and settings to a model."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,7 +24,7 @@ from dsgp.model.residuals import examine
 from dsgp.preparation import Encoding, PowerTransform, Preparation, Trend
 from dsgp.training import choices, vecchia
 from dsgp.training.checkpoint import Checkpoint
-from dsgp.training.controls import Controls, Status
+from dsgp.training.controls import Controls, Result, Status
 from dsgp.training.data import SCAN_SIZE, Reader, TrainingData, with_names
 from dsgp.training.scan import DataScan
 from dsgp.training.settings import Settings, digest, seed_of
@@ -36,9 +37,14 @@ _TRAINERS = {"vecchia": vecchia.train}
 
 
 def fit(
-    source: Source, settings: Settings, controls: Controls, client: Any, previous: Model | None
+    source: Source,
+    settings: Settings,
+    controls: Controls,
+    client: Any,
+    previous: Model | None,
+    train: Callable[..., Result] | None = None,
 ) -> Model:
-    """Fit a model, starting from `previous` if there is one."""
+    """Fit a model, starting from `previous` if there is one. `train` replaces the method's."""
     schema, checkpoint = source.schema, controls.checkpoint
     if checkpoint and checkpoint.predates("dispersion") and settings.dispersion == "auto":
         settings = replace(settings, dispersion=None)
@@ -88,7 +94,8 @@ def fit(
             preparation = with_last_dispersion(preparation, previous)
         data = TrainingData(reader, found, preparation, seed, settings.trend)
         data = data.transformed(_given_transform(settings, data))
-        result = _TRAINERS.get(settings.method, choices.train)(start, data, controls, warm)
+        train = train or _TRAINERS.get(settings.method, choices.train)
+        result = train(start, data, controls, warm)
         data = result.data or data.transformed(result.transform or data.preparation.transform)
         trend, transform = data.preparation.trend, data.preparation.transform
         coarse = result.posterior.coarse()
@@ -154,7 +161,6 @@ def _resume_identity(
 def _check_before_reading(settings: Settings, source: Source, n_rows: int) -> None:
     """Refuse whatever can be refused before a pass over the data."""
     check_inputs(len(source.schema.columns))
-    source.require_one_plain_target()
     settings.check_exposure(source.has_exposure)
     settings.check_weight(source.has_weight)
     settings.approximation.check_size(n_rows, settings.inducing_count(n_rows))

@@ -17,6 +17,7 @@ from dsgp.model.transformed import TransformedOutputs
 from dsgp.passes import Passes
 from dsgp.preparation import Encoding, PowerTransform, Preparation, Trend
 from dsgp.preparation.encoding import has_many_levels
+from dsgp.rows import Prepare
 from dsgp.training.settings import Settings, check_missing
 
 _REPORT_KEYS = (
@@ -119,7 +120,6 @@ class Model:
     ) -> Source:
         """A user's data, with its columns matched to the model's."""
         source = as_source(X, y, y_variance, target=target, schema=self.schema, **options)
-        source.require_one_plain_target()
         if target and self.report.known_variance and not source.has_variance:
             raise ValueError(
                 "the model was fitted with y_variance, so these rows need one too; "
@@ -138,12 +138,22 @@ class Model:
                 warnings.warn(message, stacklevel=4)
         return source
 
-    def passes(self, source: Source, client: Any, missing: str, training: bool = False) -> Passes:
-        """Passes over the rows as the GP sees them. If `training`, they are those of the fit."""
-        layout, drop = self.posterior.layout, check_missing(missing)
+    def prepare(self, training: bool = False) -> Prepare:
         encoding = replace(self.encoding, training=training)
         preparation = Preparation(encoding, self.likelihood, self.trend, self.transform)
-        prepare = RangeCheck(preparation, self.report.ranges)
+        return RangeCheck(preparation, self.report.ranges)
+
+    def passes(
+        self,
+        source: Source,
+        client: Any,
+        missing: str,
+        training: bool = False,
+        prepared: bool = True,
+    ) -> Passes:
+        """Passes over the rows as the GP sees them. If `training`, they are those of the fit."""
+        layout, drop = self.posterior.layout, check_missing(missing)
+        prepare = self.prepare(training) if prepared else None
         # Among many levels, new rows are bound to bring new ones.
         imputed = tuple(
             i

@@ -16,6 +16,7 @@ from dsgp.model.fingerprint import Fingerprint
 from dsgp.model.fitted import Model
 from dsgp.model.limits import check_draws
 from dsgp.model.outputs import Outputs
+from dsgp.model.several import Several, by_key, per_target, stacked
 from dsgp.passes import Passes
 from dsgp.rows import Rows
 from dsgp.training.settings import at_least
@@ -37,20 +38,24 @@ def columns(passes: Passes, values: Any, names: tuple[str, ...]) -> tuple[Any, .
     return tuple(passes.source.shaped(values[:, i].copy(), name) for i, name in enumerate(names))
 
 
+@per_target()
 def mean(model: Model, passes: Passes, noisy: bool = True) -> Any:
     job = partial(model.outputs.mean, noisy=noisy)
     return columns(passes, per_row(passes, job, 1, 0), COLUMNS[:1])[0]
 
 
+@per_target()
 def mean_and_std(model: Model, passes: Passes, noisy: bool) -> tuple[Any, ...]:
     return columns(passes, per_row(passes, _predictor(model, noisy), 2, 2), COLUMNS)
 
 
+@per_target()
 def quantiles(model: Model, passes: Passes, q: Any, noisy: bool) -> Any:
     job = partial(model.outputs.predict, noisy, levels=check_levels(q))
     return _after_std(passes, job, q, "quantile")
 
 
+@per_target()
 def exceedance(model: Model, passes: Passes, threshold: Any, noisy: bool) -> Any:
     job = partial(model.outputs.predict, noisy, thresholds=check_thresholds(threshold))
     return _after_std(passes, job, threshold, "exceedance")
@@ -79,6 +84,13 @@ def _between(given: Any, low: float, high: float, rule: str) -> list[float]:
     return values.astype(float).tolist()
 
 
+def _means_and_covariances(results: list[Any]) -> tuple[Any, np.ndarray]:
+    """(n, P) and (n, n, P), as in scikit-learn."""
+    means, covariances = zip(*results, strict=True)
+    return stacked(means), np.stack(covariances, axis=-1)
+
+
+@per_target(_means_and_covariances)
 def mean_and_covariance(model: Model, passes: Passes, noisy: bool) -> tuple[Any, np.ndarray]:
     n, remedy = passes.n_rows, "use return_std, or sample, or at most {} rows at a time"
     memory.check_square(f"the covariance of {n:,} rows", n, 3, remedy)
@@ -92,6 +104,7 @@ def mean_and_covariance(model: Model, passes: Passes, noisy: bool) -> tuple[Any,
     return mean(model, passes, noisy), covariance
 
 
+@per_target()
 def left_out(model: Model, passes: Passes, noisy: bool) -> tuple[Any, ...]:
     job = partial(_left_out, model.outputs, model.report.fingerprint, noisy)
     return columns(passes, per_row(passes, job, 2, 2), COLUMNS)
@@ -103,12 +116,14 @@ def _left_out(outputs: Outputs, fingerprint: Fingerprint | None, noisy: bool, ro
     return outputs.left_out(noisy, rows)
 
 
+@per_target()
 def residual_variance(model: Model, passes: Passes) -> Any:
     return columns(
         passes, per_row(passes, model.outputs.residual_variance, 1, 1), ("residual_variance",)
     )[0]
 
 
+@per_target()
 def slopes(model: Model, passes: Passes, with_std: bool) -> Any:
     n_inputs, shaped = len(model.encoding.names), passes.source.shaped
     job = partial(model.outputs.slopes, with_std)
@@ -120,7 +135,10 @@ def slopes(model: Model, passes: Passes, with_std: bool) -> Any:
     return shaped(both[:, :n_inputs], "gradient"), shaped(both[:, n_inputs:], "gradient_std")
 
 
-def sample(model: Model, passes: Passes, count: int, seed: int, noisy: bool) -> Any:
+def sample(model: Model | Several, passes: Any, count: int, seed: int, noisy: bool) -> Any:
+    if isinstance(model, Several):
+        each = zip(model.models, passes.each, model.seeds(seed), strict=True)
+        return stacked([sample(one, own, count, own_seed, noisy) for one, own, own_seed in each])
     job, cost = draws(model, count, seed, noisy)
     if passes.source.in_memory:
         what, remedy = f"drawing {count:,} functions at {passes.n_rows:,} rows", "use sample_to"
@@ -141,8 +159,11 @@ def draws(
     return partial(model.outputs.draw, functions, seed if noisy else None), cost
 
 
+@per_target(by_key)
 def evaluate(model: Model, passes: Passes) -> dict[str, Any]:
     sums = passes.reduce(model.outputs.score, cost=2)
+    if not sums and passes.source.select:  # the rows have only other targets
+        return {"n": 0, "n_dropped": passes.n_rows}
     require_rows(len(sums), passes)
     targets, coverage, report = sums.pop("targets"), sums.pop("coverage", None), model.report
     means = {name: total / targets.weight for name, total in sums.items()}
@@ -152,6 +173,15 @@ def evaluate(model: Model, passes: Passes) -> dict[str, Any]:
     return {name: float(value) for name, value in found.items()} | counts
 
 
+def _total_objective(results: list[Any]) -> Any:
+    """The sum over the targets, and any gradients by each target's own parameters, as a list."""
+    if not isinstance(results[0], tuple):
+        return sum(results)
+    values, gradients = zip(*results, strict=True)
+    return sum(values), list(gradients)
+
+
+@per_target(_total_objective)
 def objective(model: Model, passes: Passes, gradient: bool) -> float | tuple[float, Values]:
     approximation, parameters = model.settings.approximation, model.posterior.parameters
     effort, jacobian = Effort(previous=model.posterior), model.log_jacobian(passes)

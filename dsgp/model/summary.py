@@ -11,6 +11,7 @@ from dsgp.kernels import Kernel
 from dsgp.model.advice import STOP_REASONS, notes
 from dsgp.model.diagnosis import relevance
 from dsgp.model.fitted import Model
+from dsgp.model.several import Several, each_target
 
 Row = tuple[str, ...]
 
@@ -29,8 +30,10 @@ _KERNEL_WORDS = {
 }
 
 
-def facts(model: Model) -> dict[str, Any]:
+def facts(model: Model | Several) -> dict[str, Any]:
     """The model as JSON values."""
+    if isinstance(model, Several):
+        return {"targets": model.names, "models": [facts(each) for each in model.models]}
     report, parameters = model.report, model.posterior.parameters
     return {
         "method": model.settings.method,
@@ -70,7 +73,15 @@ class Summary(str):
         return self.html
 
 
-def summary(model: Model) -> Summary:
+def summary(model: Model | Several) -> Summary:
+    """For several targets, each one's in turn."""
+    parts = [_summary(each) for each in each_target(model)]
+    result = Summary("\n\n\n".join(parts))
+    result.html = "<hr>".join(part.html for part in parts)
+    return result
+
+
+def _summary(model: Model) -> Summary:
     overview, inputs = (
         [tuple(map(printable, row)) for row in rows] for rows in (_overview(model), _inputs(model))
     )

@@ -15,6 +15,7 @@ from dsgp.model.fingerprint import Fingerprint
 from dsgp.model.fitted import Model
 from dsgp.model.limits import check_magnitudes
 from dsgp.model.outputs import Outputs
+from dsgp.model.several import Several
 from dsgp.passes import Passes
 from dsgp.passes.reductions import random_keys
 from dsgp.rows import Rows
@@ -33,8 +34,14 @@ _CHECKED, _CANDIDATES, _CANDIDATES_A_POINT = 1024, 2**14, 4
 _FAR_OFF, _INTERVAL, _USUAL_MISSES, _SIGNIFICANCE = 4, 0.997, 0.03, 1e-3
 
 
-def update(model: Model, passes: Passes) -> Model:
+def update(model: Model | Several, passes: Any) -> Model | Several:
     """The model conditioned on its old rows and these."""
+    if isinstance(model, Several):
+        return model.updated(map(_update, model.models, passes.each), passes)
+    return _update(model, passes)
+
+
+def _update(model: Model, passes: Passes) -> Model:
     report, room = model.report, _room(model)
     wanted = max(_CANDIDATES, _CANDIDATES_A_POINT * room) if room else _CHECKED
     job = partial(_survey, model.outputs, report.fingerprint, wanted / max(passes.n_rows, 1))

@@ -17,9 +17,10 @@ from dsgp.likelihoods.one_vs_rest import OneVsRest
 from dsgp.model import file, predict
 from dsgp.model.fitted import Model
 from dsgp.model.predict import check_levels, check_thresholds
+from dsgp.model.several import Several, TargetPasses, each_target
 from dsgp.passes import Passes
 from dsgp.passes.reductions import checksum
-from dsgp.rows import Rows
+from dsgp.rows import Prepare, Rows
 from dsgp.training.settings import digest
 
 #: What writes each format but zarr, by the ending of its name.
@@ -41,8 +42,14 @@ class Prediction(NamedTuple):
     arguments: Any
 
 
-def prediction(model: Model, noisy: bool, quantiles: Any = (), exceedance: Any = ()) -> Prediction:
+def prediction(
+    model: Model | Several, noisy: bool, quantiles: Any = (), exceedance: Any = ()
+) -> Prediction:
     """`mean` and `std`, then columns such as `q0.95` and `p_above_30`; or one for each class."""
+    if isinstance(model, Several):
+        return _side_by_side(
+            model, [prediction(m, noisy, quantiles, exceedance) for m in model.models]
+        )
     if model.likelihood.target == "class" and (np.size(quantiles) or np.size(exceedance)):
         raise ValueError("classes have no quantiles or exceedance, but only probabilities")
     if isinstance(model.likelihood, OneVsRest):
@@ -70,8 +77,11 @@ def prediction(model: Model, noisy: bool, quantiles: Any = (), exceedance: Any =
     return Prediction(job, columns, 2, [noisy, levels, thresholds])
 
 
-def draws(model: Model, count: int, seed: int, noisy: bool) -> Prediction:
+def draws(model: Model | Several, count: int, seed: int, noisy: bool) -> Prediction:
     """`sample_0`, `sample_1`, ..."""
+    if isinstance(model, Several):
+        each = zip(model.models, model.seeds(seed), strict=True)
+        return _side_by_side(model, [draws(one, count, own, noisy) for one, own in each])
     if model.likelihood.target != "number":
         raise ValueError("only a model of a number has draws, not one of classes or counts")
     job, cost = predict.draws(model, count, seed, noisy)
@@ -85,6 +95,24 @@ def draws(model: Model, count: int, seed: int, noisy: bool) -> Prediction:
 def _units(model: Model) -> dict[str, str]:
     unit = model.schema.targets[0].unit if model.schema.targets else None
     return {"units": "s" if unit == DURATION else unit} if unit else {}
+
+
+def _side_by_side(several: Several, parts: list[Prediction]) -> Prediction:
+    """Each target's columns, with its name after theirs. The job takes unprepared rows."""
+    columns = {}
+    for name, part in zip(map(_escaped, several.names), parts, strict=True):
+        for column, attributes in part.columns.items():
+            link = {"ancillary_variables": f"std_{name}"} if column == "mean" else {}
+            columns[f"{column}_{name}"] = {**attributes, **link}
+    steps = [(m.prepare(), part.job) for m, part in zip(several.models, parts, strict=True)]
+    cost = sum(part.cost for part in parts)
+    return Prediction(partial(_predict_each, steps), columns, cost, parts[0].arguments)
+
+
+def _predict_each(
+    steps: list[tuple[Prepare, Callable[[Rows], np.ndarray]]], rows: Rows
+) -> np.ndarray:
+    return np.hstack([job(prepare(rows)) for prepare, job in steps])
 
 
 def _probabilities(model: Model, labels: Sequence[Any]) -> Prediction:
@@ -102,8 +130,8 @@ def _escaped(label: Any) -> str:
 
 
 def write(
-    model: Model,
-    passes: Passes,
+    model: Model | Several,
+    passes: Passes | TargetPasses,
     prediction: Prediction,
     path: Any,
     *,
@@ -115,6 +143,7 @@ def write(
 
     `show` is told the share that is done.
     """
+    passes = passes.unprepared if isinstance(passes, TargetPasses) else passes
     source, target = passes.source, target_of(path)
     keep = (
         [keep] if isinstance(keep, str) else [str(name) for name in (() if keep is None else keep)]
@@ -140,7 +169,9 @@ def write(
         writer(target, columns, batches(), overwrite=overwrite, source=source, keep=keep)
     else:
         rows = passes.reduce(checksum, cost=0) % 2**64  # which also finds a bad row early
-        token = digest([file.to_record(model) | {"report": None}, arguments, rows])
+        token = digest(
+            [*(file.to_record(m) | {"report": None} for m in each_target(model)), arguments, rows]
+        )
         output = ZarrOutput(target, source, columns, token=token, overwrite=overwrite, keep=keep)
         left = sum(stop - start for start, stop in output.pending)
         for count in passes.write(job, len(columns), output.pending, output.write, cost=cost):

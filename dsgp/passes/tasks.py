@@ -38,6 +38,8 @@ class Work:
             block = (
                 _checked(rows, start, part.source, self.drop, self.imputed) if self.check else rows
             )
+            if part.source.select and block.y is not None:
+                block = part.source.select(block)
             yield self.prepare(block) if self.prepare else block
             start += size
 
@@ -118,6 +120,9 @@ def _checked(rows: Rows, start: int, source: Source, drop: bool, imputed: tuple[
     if imputed:
         tables["x"] = rows.x.copy()
         tables["x"][:, imputed] = 0
+    if rows.y is not None and rows.y.ndim == 2:  # a row may lack some targets, but not all
+        lacking = np.isnan(rows.y)
+        tables["y"] = np.where(lacking & ~lacking.all(axis=1, keepdims=True), 0, rows.y)
     usable = np.all([np.isfinite(table).all(axis=1) for table in tables.values()], axis=0)
     if drop or usable.all():
         return rows.take(usable)

@@ -60,7 +60,7 @@ def fit(
     show : {"mean", "std"}
         "std" draws how uncertain the function is, without the noise.
     """
-    model = gp._model
+    model = gp._single_model
     if model.likelihood.latent_shape:
         raise ValueError("plot.fit draws at most two classes: for more, use plot.calibration")
     if show not in ("mean", "std"):

@@ -46,7 +46,7 @@ def effects(
     at
         Values at which to hold columns, as for `fit`.
     """
-    model = gp._model
+    model = gp._single_model
     at_least("top", top, Integral, 1)
     if columns is None:
         chosen = by_relevance(model)[:top]

@@ -36,7 +36,7 @@ def calibration(
     class among rows that were given about the same probability of it. With more than two classes,
     each row counts once for every class.
     """
-    model, passes = gp._model, gp._targets(X, y, y_variance, client, exposure=exposure)
+    model, passes = gp._single_model, gp._targets(X, y, y_variance, client, exposure=exposure)
     classes = model.likelihood.target == "class"
     ax = axes(ax, (4.8, 4.8))
     tally = _count_classes if classes else _count_covered

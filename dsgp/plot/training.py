@@ -51,7 +51,7 @@ def history(gp: "Estimator", *, ax: "Axes | None" = None) -> "Axes":
 def relevance(gp: "Estimator", *, ax: "Axes | None" = None, top: int = 20) -> "Axes":
     """Draw `relevance_` for the `top` strongest inputs."""
     at_least("top", top, Integral, 1)
-    shares = diagnosis.relevance(gp._model)
+    shares = diagnosis.relevance(gp._single_model)
     names = sorted(shares, key=lambda name: -shares[name])[:top]
     short = [n if len(n) <= _LONGEST_NAME else f"{n[:19]}…{n[-20:]}" for n in names]
 

@@ -48,7 +48,10 @@ def by_bins(hint: Hint, n_points: int) -> dict[int, float]:
         if high == low:
             continue
         fine = np.clip((x[:, d] - low) * (bins / (high - low)), 0, bins - 1).astype(int)
-        (near, many), (far, few) = _within(fine, y), _within(fine // (bins // _COARSE_BINS), y)
+        (near, many), (far, few) = (
+            within_groups(fine, y),
+            within_groups(fine // (bins // _COARSE_BINS), y),
+        )
         if many > few and near > 0:
             ratio = (far - near) / (many - few) / (near / (len(y) - many))  # an F statistic
             if ratio > 1 + _BIN_SIGNIFICANCE * np.sqrt(2 / (many - few)):
@@ -76,7 +79,7 @@ def _best(gains: np.ndarray, least: float) -> list[int]:
     return [int(d) for d in np.argsort(-gains)[:_MOST_INPUTS] if gains[d] > least]
 
 
-def _within(groups: np.ndarray, y: np.ndarray) -> tuple[float, int]:
+def within_groups(groups: np.ndarray, y: np.ndarray) -> tuple[float, int]:
     """The sum of squares about the groups' means, and the number of groups."""
     counts = np.bincount(groups)
     means = np.bincount(groups, y) / np.maximum(counts, 1)
