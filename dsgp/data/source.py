@@ -94,7 +94,5 @@ class MemorySource(Source):
         yield self.rows.take(slice(start, stop))
 
     def parts(self, ranges: Sequence[Range]) -> tuple[dict[Any, Any], list[Any]]:
-        pieces = [copy(self) for _ in ranges]
-        for piece, (start, stop) in zip(pieces, ranges, strict=True):
-            piece.rows, piece.n_rows = self.rows.take(slice(start, stop)), stop - start
+        pieces = (MemorySource(self.rows.take(slice(*r)), self.schema) for r in ranges)
         return {}, [Part(piece, 0, piece.n_rows) for piece in pieces]

@@ -88,6 +88,12 @@ def used_levels(columns: list[int], blocks: Iterable[Rows]) -> dict[int, Distinc
     return found
 
 
+def excusing_some(y: np.ndarray) -> np.ndarray:
+    """(n, P) targets with 0 for NaN, in the rows that lack some of them but not all."""
+    lacking = np.isnan(y)
+    return np.where(lacking & ~lacking.all(axis=1, keepdims=True), 0, y)
+
+
 def count_gaps(imputed: tuple[int, ...], blocks: Iterable[Rows]) -> dict[str, Any]:
     """For each field, how many values of each column are not finite; and the `rows` with any.
 
@@ -100,6 +106,8 @@ def count_gaps(imputed: tuple[int, ...], blocks: Iterable[Rows]) -> dict[str, An
             continue
         gaps = {name: ~np.isfinite(v.reshape(len(block), -1)) for name, v in block.values().items()}
         gaps["x"][:, imputed] = False
+        if "y" in gaps:
+            gaps["y"] = ~np.isfinite(excusing_some(block.y.reshape(len(block), -1)))
         counts["rows"] += int(np.hstack(list(gaps.values())).any(axis=1).sum())
         counts |= {name: counts.get(name, 0) + found.sum(axis=0) for name, found in gaps.items()}
     return counts

@@ -11,6 +11,7 @@ from dsgp import blas
 from dsgp._version import __version__
 from dsgp.data.source import Part, Range, Source
 from dsgp.passes.layout import Layout, Subtree, merged
+from dsgp.passes.reductions import excusing_some
 from dsgp.rows import Prepare, Rows
 
 
@@ -24,6 +25,8 @@ class Work:
     prepare: Prepare | None = None
     #: The input columns whose blanks `prepare` fills in.
     imputed: tuple[int, ...] = ()
+    #: The source's `select`.
+    select: Prepare | None = None
     #: If false, the job sees every row, usable or not.
     check: bool = True
     version: str = __version__
@@ -38,8 +41,8 @@ class Work:
             block = (
                 _checked(rows, start, part.source, self.drop, self.imputed) if self.check else rows
             )
-            if part.source.select and block.y is not None:
-                block = part.source.select(block)
+            if self.select and block.y is not None:
+                block = self.select(block)
             yield self.prepare(block) if self.prepare else block
             start += size
 
@@ -120,9 +123,8 @@ def _checked(rows: Rows, start: int, source: Source, drop: bool, imputed: tuple[
     if imputed:
         tables["x"] = rows.x.copy()
         tables["x"][:, imputed] = 0
-    if rows.y is not None and rows.y.ndim == 2:  # a row may lack some targets, but not all
-        lacking = np.isnan(rows.y)
-        tables["y"] = np.where(lacking & ~lacking.all(axis=1, keepdims=True), 0, rows.y)
+    if "y" in tables:
+        tables["y"] = excusing_some(tables["y"])
     usable = np.all([np.isfinite(table).all(axis=1) for table in tables.values()], axis=0)
     if drop or usable.all():
         return rows.take(usable)

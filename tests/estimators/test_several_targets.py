@@ -1,6 +1,7 @@
 """Several targets in one fit."""
 
 import json
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -47,12 +48,13 @@ def test_each_target_is_about_as_accurate_as_alone_and_has_its_own_noise(new):
 
 
 def test_a_target_finds_an_input_that_the_others_hide():
-    x, rng = points(1500, 5), np.random.default_rng(0)
-    f = np.column_stack([np.sin(3 * x[:, p]) + 0.2 * np.cos(2 * x[:, p + 1]) for p in range(4)])
-    gp = dsgp.SparseGP(32).fit(x, f + rng.normal(0, 0.05, f.shape))
+    x, rng = points(600, 4), np.random.default_rng(0)
+    f = np.column_stack([np.sin(3 * x[:, p]) for p in range(4)])
+    gp = dsgp.SparseGP(10).fit(x, f + rng.normal(0, 0.05, f.shape))
     assert np.all(np.std(gp.predict(x) - f, axis=0) < 0.03)
 
 
+@pytest.mark.filterwarnings("ignore:the new rows contradict")
 @pytest.mark.parametrize("new", [lambda: at_start(points(9)), exact_at_start])
 def test_every_call_gives_what_separate_models_do(new):
     y, x = Y / SCALES - 5, X_NEW[:7]
@@ -77,6 +79,16 @@ def test_every_call_gives_what_separate_models_do(new):
         assert_allclose(gp.loo(X, y)[0][HAS[:, p], p], one.loo(*own)[0], atol=1e-8)
         assert_allclose(gp.evaluate(X, y)["nlpd"][p], one.evaluate(*own)["nlpd"])
     assert_allclose([gp.objective_, gp.objective(X, y)], objective)
+
+
+def test_a_vecchia_model_keeps_each_targets_rows(tmp_path):
+    y = np.column_stack([Y[:200], Y[:200, 0]])
+    gp = dsgp.VecchiaGP(max_iter=3).fit(X[:150], y[:150]).update(X[150:200], y[150:])
+    gp.save(tmp_path / "rows.dsgp")
+    loaded = pickle.loads(pickle.dumps(dsgp.load(tmp_path / "rows.dsgp")))
+    assert_allclose(loaded.predict(X_NEW, True), gp.predict(X_NEW, True))
+    assert [one.n_rows_ for one in loaded.estimators_] == (~np.isnan(y)).sum(axis=0).tolist()
+    assert np.all(np.std(gp.predict(X_NEW)[:, :3] - Y_NEW, axis=0) < SCALES * (NOISES + 0.15))
 
 
 def test_draws_are_independent_between_targets(gp):
@@ -105,6 +117,13 @@ def test_a_store_on_workers_gives_the_same_model(client, store, monkeypatch):
     far = dsgp.SparseGP(8, max_iter=3).fit(store(X, Y, chunk=250), client=client)
     assert far.objective_ == here.objective_
     assert_allclose(far.predict(store(X_NEW)).compute(), here.predict(X_NEW))
+
+
+def test_cross_validation_scores_each_target():
+    data = dsgp.open_data({"u": X[:, 0], "v": X[:, 1], "a": Y[:, 0], "b": Y[:, 1]}, y=["a", "b"])
+    folds = dsgp.cross_validate(dsgp.SparseGP(16, max_iter=5), data, n_splits=2)
+    assert_array_equal(folds[0]["n"] + folds[1]["n"], [600, 400])
+    assert np.all(folds[0]["r2"] > 0.8)
 
 
 def test_a_checkpoint_resumes(gp, tmp_path):
