@@ -77,7 +77,9 @@ def _from_record(path: Path, record: dict[str, Any]) -> Any:
     record = migrations.model(record)
     settings, schema = Settings.from_record(record["settings"]), Schema.from_json(record["schema"])
     if len(schema.targets) > 1:
-        models = tuple(_from_record(path, each | {"version": _VERSION}) for each in record["models"])
+        models = tuple(
+            _from_record(path, each | {"version": _VERSION}) for each in record["models"]
+        )
         return Several(settings, schema, models, record["n_rows"], record["n_dropped"])
     with blas.one_thread:
         posterior = settings.approximation.load(record["posterior"], path)

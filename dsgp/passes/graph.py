@@ -49,7 +49,14 @@ class Passes:
         self.source, self.layout = source, Layout(cuts) if isinstance(cuts, int) else cuts
         self.n_rows = source.n_rows if n_rows is None else n_rows
         self.client, self.drop, self._imputed = client, drop, imputed
-        self._work = partial(Work, layout=self.layout, drop=drop, prepare=prepare, imputed=imputed, select=source.select)
+        self._work = partial(
+            Work,
+            layout=self.layout,
+            drop=drop,
+            prepare=prepare,
+            imputed=imputed,
+            select=source.select,
+        )
         self._parts: dict[bool, tuple[list[Range], dict[Any, Any], list[Any]]] = {}
 
     def reduce(self, job: Callable[[Iterator[Rows]], Any], *, cost: float) -> Any:

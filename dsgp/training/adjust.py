@@ -37,7 +37,11 @@ class SharedStart:
     @staticmethod
     def suits(settings: Settings) -> bool:
         """Whether there is a kernel to learn, under a likelihood that a mixture also has."""
-        plain = settings.method != "vecchia" and settings.noises == ["gaussian"] and settings.target_transform is None
+        plain = (
+            settings.method != "vecchia"
+            and settings.noises == ["gaussian"]
+            and settings.target_transform is None
+        )
         return plain and settings.max_iter != 0 and "kernel" not in settings.held
 
     def train(
