@@ -9,7 +9,7 @@ _FAR, _MOST_FAR = 5.0, 0.1
 #: An ordinary scale is replaced when it is this many times that of the values that are not far.
 _INFLATED = 3.0
 #: Scales are judged on this many rows.
-_ROWS = 1024
+_ROWS = 512
 
 
 def inliers(values: np.ndarray) -> np.ndarray:
@@ -25,9 +25,15 @@ def inliers(values: np.ndarray) -> np.ndarray:
 
 def robust_std(sample: np.ndarray, std: np.ndarray) -> np.ndarray:
     """The (D,) `std` of some columns, mended where an (n, D) sample shows it to be inflated."""
-    kept = (inliers(column) for column in sample[:: len(sample) // _ROWS + 1].T)
-    without_far = np.array([np.std(values - values[0]) for values in kept])
-    return np.where((without_far > 0) & (std > _INFLATED * without_far), without_far, std)
+    columns, found = np.sort(sample[:: len(sample) // _ROWS + 1].T), std.copy()
+    cut = int(_MOST_FAR * columns.shape[1]) + 1
+    core = columns[:, cut:-cut] if columns.shape[1] > 2 * cut else columns
+    # The core varies no more than the inliers do, so this quickly rules out most columns.
+    for d in np.flatnonzero(std > _INFLATED * (core - core[:, :1]).std(axis=1)):
+        kept = inliers(columns[d])
+        if 0 < _INFLATED * (without_far := np.std(kept - kept[0])) < std[d]:
+            found[d] = without_far
+    return found
 
 
 def robust_mean_square(sample: np.ndarray, mean_square: float) -> float:

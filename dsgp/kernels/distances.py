@@ -13,6 +13,9 @@ _EPS = {_FLOAT64: 2.0**-52, np.dtype(np.float32): 2.0**-23}
 _GRADIENT_TOLERANCE = 1e-12
 #: A point this many lengthscales away drags the mean so far that the others would lose digits.
 _FAR_POINT = 1e4
+#: A kernel's floor times a distance's square must stay negligible, so coordinates beyond this
+#: grow only as their logarithm. That leaves different points uncorrelated, as they were.
+_FARTHEST = 1e12
 
 
 class ScaledPoints:
@@ -33,7 +36,10 @@ class ScaledPoints:
         self.max_norm = float(self.norms.max(initial=1.0))
 
     def scaled(self, x: np.ndarray) -> np.ndarray:
-        return (x - self.centre) * self.scale
+        u = (x - self.centre) * self.scale
+        if (far := np.abs(u) > _FARTHEST).any():
+            u[far] = np.copysign(_FARTHEST * (1 + np.log(np.abs(u[far]) / _FARTHEST)), u[far])
+        return u
 
     def precision(self, wanted: np.dtype, tolerance: float) -> np.dtype | None:
         """The narrowest type from `wanted` up in which expanding |u - v|^2 is accurate enough."""

@@ -114,10 +114,10 @@ def _inputs(model: Model) -> str | None:
             f"of the other {len(weak)}, on which its residuals depend, so keep them."
         )
     # A model that misses detail may miss an input's effect too, and an old model did not look.
-    sure = found["dependence"] is not None and not _neighbors(model)
-    return (
-        f"The inputs that matter, strongest first: {names}. The other {len(weak)} have almost no "
-        + ("effect, and can be left out." if sure else "effect on this fit.")
+    sure = found["dependence"] is not None and not (_neighbors(model) or _too_few_points(model))
+    others = "The other one has" if len(weak) == 1 else f"The other {len(weak)} have"
+    return f"The inputs that matter, strongest first: {names}. {others} almost no " + (
+        "effect, and can be left out." if sure else "effect on this fit."
     )
 
 

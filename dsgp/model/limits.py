@@ -8,8 +8,8 @@ from dsgp.sums import Moments
 
 MOST_INPUTS = 5000
 MOST_DRAWS = 100_000
-#: Gradients hold fourth powers of values and of their inverses, which must fit in a float64.
-LARGEST, LEAST_RANGE = 1e60, 1e-60
+#: Sums of squares of values, and of their inverses, must fit in a float64 with room to spare.
+LARGEST, LEAST_RANGE = 1e120, 1e-120
 
 
 def check_inputs(n_inputs: int) -> None:

@@ -54,7 +54,7 @@ def examine(posterior: Posterior, data: TrainingData) -> dict[str, Any]:
         if likelihood.conjugate:
             found["far_targets"] = _far_targets(posterior, data, rows, residuals, latent)
         if not posterior.uses_neighbors:
-            found["neighbors"] = _neighbors(posterior, sample, data.hint.scale)
+            found["neighbors"] = _neighbors(posterior, sample, data.hint.scale, (residuals, latent))
     return found
 
 
@@ -86,24 +86,31 @@ def _dependence(x: np.ndarray, residuals: np.ndarray) -> np.ndarray:
     )
 
 
-def _neighbors(posterior: Posterior, sample: Rows, scale: np.ndarray) -> dict[str, float] | None:
+def _neighbors(
+    posterior: Posterior, sample: Rows, scale: np.ndarray, known: tuple[np.ndarray, np.ndarray]
+) -> dict[str, float] | None:
     """How alike the residuals of the closest rows are, or None if they are no more so than chance.
+
+    `known` is what `_residuals` gave for the sample's first rows.
 
     Of n random rows out of N, about n^2 / N pairs are adjacent in the whole data, so the closest
     pairs show far finer detail than the sample's usual spacing does.
     """
-    found = []
     for pairs in _closest_pairs(posterior.parameters.kernel, sample.x[:_POOL], scale):
         used, at = np.unique(pairs, return_inverse=True)
-        residuals, latent = _residuals(posterior, sample.take(used))
-        first, second = (both := _clipped(residuals)[at].reshape(2, -1))
-        products, variance = first * second, np.mean(both**2)
-        covariance = float(products.mean())
-        certain = products.sum() > _SIGNIFICANCE * np.linalg.norm(products - covariance / 2)
-        if certain and covariance > _LEAST_CORRELATION * variance:
-            correlation, allowed = float(covariance / variance), float(latent.mean())
-            found.append({"correlation": correlation, "covariance": covariance, "latent": allowed})
-    return max(found, key=lambda each: each["correlation"], default=None)
+        if used[-1] < len(known[0]):
+            residuals, latent = (values[used] for values in known)
+        else:
+            residuals, latent = _residuals(posterior, sample.take(used))
+        both = _clipped(residuals)[at].reshape(2, -1)
+        variance = float(np.mean(both**2))
+        products = both.prod(axis=0) / (variance or 1)
+        correlation = float(products.mean())
+        error = np.linalg.norm(products) / len(products)  # its standard error, were it zero
+        if correlation > max(_LEAST_CORRELATION, _SIGNIFICANCE * error):
+            shared, allowed = correlation * variance, float(latent.mean())
+            return {"correlation": correlation, "covariance": shared, "latent": allowed}
+    return None
 
 
 def _closest_pairs(kernel: Kernel, x: np.ndarray, scale: np.ndarray) -> Iterable[np.ndarray]:
