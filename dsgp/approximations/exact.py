@@ -39,20 +39,20 @@ class _SolvingBasis(Basis):
     """Whitens by a triangular solve, which is slower than a product but backward stable."""
 
     factor: np.ndarray = field(kw_only=True)  # (N, N): L
+    tolerance: float = field(kw_only=True)  # that of the kernel entries from which L was made
 
     def whitened(self, k: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(
             solve_triangular(self.factor, k, lower=True, check_finite=False)
         )
 
-    def workspace(self, *, both: bool = False) -> Workspace:
-        """The kernel is computed to full precision."""
-        return Workspace(tolerance=0.0, both=super().workspace(both=both).both, memo=self.memo)
-
     def project(self, x: np.ndarray, space: Workspace, *, gradient: bool = False) -> Projection:
-        """A variance below the rounding error of the prior's is raised to that."""
+        """A variance below the rounding error of its N terms is raised to that."""
+        space.tolerance = self.tolerance
         found = super().project(x, space, gradient=gradient)
-        least = np.finfo(float).eps * self.parameters.kernel.variances(x)[0]
+        least = (
+            np.sqrt(len(self.factor)) * np.finfo(float).eps * self.parameters.kernel.variances(x)[0]
+        )
         return found._replace(d=np.maximum(found.d, least))
 
 
@@ -96,7 +96,9 @@ class ExactPosterior(BasisPosterior):
     def basis(self) -> Basis:  # type: ignore[override]
         whiten = blas.invert_triangle(self.factor)
         if self._noise_to_signal < _ILL_CONDITIONED:
-            return _SolvingBasis(self.parameters, whiten, factor=self.factor)
+            return _SolvingBasis(
+                self.parameters, whiten, factor=self.factor, tolerance=self._tolerance
+            )
         return Basis(self.parameters, whiten)
 
     @cached_property

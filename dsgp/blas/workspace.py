@@ -42,6 +42,11 @@ class Workspace:
         self._used = 0
         self._memo = memo
 
+    @property
+    def every_bit(self) -> bool:
+        """Whether a tolerance was asked for that is as fine as float64's own precision."""
+        return 0 < self.tolerance < 1e-15
+
     def __enter__(self) -> Self:
         self._buffers, self._used = [], 0
         with suppress(IndexError):

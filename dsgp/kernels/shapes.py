@@ -21,8 +21,12 @@ class SquaredExponential(Stationary):
 
     def profile(self, distances: Distances, space: Workspace) -> Profile:
         far = 2 * _max_exponent(space)
-        exponent = distances.squared(-0.5, math.log(self.variance), far=far, signed=True)
+        # Adding the log variance to the exponent saves a sweep, but loses the last few bits.
+        offset = 0.0 if space.every_bit else math.log(self.variance)
+        exponent = distances.squared(-0.5, offset, far=far, signed=True)
         value = np.exp(exponent, exponent)
+        if space.every_bit:
+            value *= self.variance
         return Profile(value, value, -0.5)
 
 
