@@ -43,6 +43,7 @@ def update(model: Model | Several, passes: Any) -> Model | Several:
 
 def _update(model: Model, passes: Passes) -> Model:
     report, room = model.report, _room(model)
+    log_jacobian = model.log_jacobian(passes)  # first, since it refuses a target out of range
     wanted = max(_CANDIDATES, _CANDIDATES_A_POINT * room) if room else _CHECKED
     job = partial(_survey, model.outputs, report.fingerprint, wanted / max(passes.n_rows, 1))
     with np.errstate(all="ignore"):
@@ -73,7 +74,7 @@ def _update(model: Model, passes: Passes) -> Model:
         weight=both.weight,
         n_dropped=report.n_dropped + passes.count_dropped(n_new),
         ranges=report.ranges.including(found["inputs"]),
-        log_jacobian=report.log_jacobian + model.log_jacobian(passes),
+        log_jacobian=report.log_jacobian + log_jacobian,
         target_mean=float(both.mean[0]),
         target_variance=float(both.std[0] ** 2),
         fingerprint=report.fingerprint and report.fingerprint.including(found["hashes"]),

@@ -1,7 +1,10 @@
 """What a fit chooses before it trains, by the marginal likelihood of small pilot fits."""
 
 from dataclasses import replace
+from itertools import product
+from typing import NamedTuple
 
+import numpy as np
 from scipy import optimize
 
 from dsgp.likelihoods import NOISES, Likelihood
@@ -17,30 +20,59 @@ _ROWS, _POINTS, _ITERATIONS = 2048, 64, 25
 _POWER_TOLERANCE = 0.02
 #: "auto" departs from the plain model for a gain of this many nats, plus this many a row.
 _CLEAR_GAIN, _CLEAR_GAIN_A_ROW = 4.0, 0.01
+#: It takes no model whose error is more than this many times the least.
+_MOST_ERROR = 1.2
 
 
 def train(settings: Settings, data: TrainingData, controls: Controls, warm: bool) -> Result:
-    """`staged.train`, after choosing any transform, and then any noise, that is left open."""
-    noises = settings.noises
-    if settings.target_transform in ("power", "auto") and data.scan.moments.std[-1]:
-        # Under heavy tails, if they are allowed, so that no wild target decides the power.
-        pilot = Pilot(settings, data, controls, max(noises, key=lambda n: NOISES[n].robust))
-        plain = pilot.score(pilot.data)
-        power, score = pilot.best_power()
-        if settings.target_transform == "power" or score > plain + pilot.clear_gain:
-            data = data.transformed(data.power_transform(power))
-
-    def merit(noise: str) -> float:
-        pilot = Pilot(settings, data, controls, noise)
-        return pilot.score(pilot.data) - pilot.clear_gain * (noise != "gaussian")
-
-    if noises != ["gaussian"]:
-        noise = max(noises, key=merit) if len(noises) > 1 else noises[0]
+    """`staged.train`, after choosing the transform and the noise where they are left open."""
+    options = list(product(_transformed(settings, data, controls), settings.noises))
+    data, noise = _best(options, settings, controls) if len(options) > 1 else options[0]
+    if noise != "gaussian":
         replace(settings, likelihood=noise).approximation.check_size(data.n_rows, 0)
         last = settings.noise.values() if isinstance(settings.noise, Likelihood) else {}
         settings, data = replace(settings, likelihood=noise), data.with_noise(NOISES[noise], last)
     settings = automatic.settled(settings, data, controls)
     return staged.train(settings, data, controls, warm)._replace(data=data)
+
+
+def _transformed(settings: Settings, data: TrainingData, controls: Controls) -> list[TrainingData]:
+    """The data under each transform that is worth trying."""
+    if settings.target_transform not in ("power", "auto") or not data.scan.moments.std[-1]:
+        return [data]
+    # Under heavy tails, if they are allowed, so that no wild target decides the power.
+    pilot = Pilot(settings, data, controls, max(settings.noises, key=lambda n: NOISES[n].robust))
+    plain = pilot.fit(pilot.data).score
+    power, score = pilot.best_power()
+    best = data.transformed(data.power_transform(power))
+    if settings.target_transform == "power":
+        return [best]
+    return [data, best] if score > plain + pilot.clear_gain else [data]
+
+
+def _best(
+    options: list[tuple[TrainingData, str]], settings: Settings, controls: Controls
+) -> tuple[TrainingData, str]:
+    """The likeliest pair of data and noise, of those that predict about as well as any.
+
+    Where many targets are equal, as with a floor at zero, a model can raise its likelihood without
+    limit by fitting only those.
+    """
+    merits, errors = [], []
+    for data, noise in options:
+        pilot = Pilot(settings, data, controls, noise)
+        score, error = pilot.fit(pilot.data)
+        merits.append(score - pilot.clear_gain * (noise != "gaussian"))
+        errors.append(error)
+    accurate = np.array(errors) <= _MOST_ERROR * min(errors)
+    return options[np.argmax(np.where(accurate, merits, -np.inf))]
+
+
+class Trial(NamedTuple):
+    #: The log objective of the targets in their own units, plus the noise's log prior.
+    score: float
+    #: The sum of the absolute errors of the medians, with each row left out in turn.
+    error: float
 
 
 class Pilot:
@@ -66,8 +98,7 @@ class Pilot:
         )
         self._controls = controls.for_trials()
 
-    def score(self, data: TrainingData) -> float:
-        """The log objective of the targets in their own units, plus the noise's log prior."""
+    def fit(self, data: TrainingData) -> Trial:
         posterior = staged.train(self._settings, data, self._controls, self._warm).posterior
         found = posterior.parameters
         score = posterior.objective + data.log_jacobian + found.likelihood.log_prior()[0]
@@ -81,13 +112,16 @@ class Pilot:
                 inducing=found.inducing + data.preparation.trend.origin,
                 fixed=self._settings.held | {"inducing"},
             )
-        return score
+        rows, transform = data.sample, data.preparation.transform
+        median = posterior.left_out(rows)[0] + data.preparation.trend.at(rows.x)
+        errors = data.scan.sample.y - (transform.inverse(median) if transform else median)
+        return Trial(score, rows.total(np.abs(errors)))
 
     def best_power(self) -> tuple[float, float]:
         """The transform's best power, and its score."""
 
         def loss(power: float) -> float:
-            return -self.score(self.data.transformed(self.data.power_transform(power)))
+            return -self.fit(self.data.transformed(self.data.power_transform(power))).score
 
         options = {"xatol": _POWER_TOLERANCE}
         found = optimize.minimize_scalar(loss, bounds=POWERS, method="bounded", options=options)

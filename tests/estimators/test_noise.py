@@ -156,6 +156,15 @@ def test_auto_chooses_the_noise_that_made_the_data(data, noise):
     assert dsgp.SparseGP(10, noise="auto", max_iter=5).fit(*data).noise_ == noise
 
 
+def test_auto_is_not_drawn_to_a_floor_of_equal_targets():
+    y = np.maximum(Y - 0.3, 0) ** 2
+    plain, auto = (
+        dsgp.SparseGP(16, max_iter=30, **options).fit(X[:200], y[:200]).score(X[TEST], y[TEST])
+        for options in ({}, {"noise": "auto", "target_transform": "auto"})
+    )
+    assert auto > plain - 0.05
+
+
 def test_what_cannot_be_done_is_refused():
     with pytest.raises(ValueError, match="noise must be one of"):
         dsgp.SparseGP(noise="cauchy").fit(X, Y)
