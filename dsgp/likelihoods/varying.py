@@ -15,8 +15,9 @@ from dsgp.rows import Rows
 _SEGMENTS = 8
 #: Near zero, the prior's standard deviation of a segment's rise, summed over the inputs.
 _RISE = 0.15
-#: The log of the noise variance stays within this of `noise_variance`'s.
-_MOST = 10.0
+#: The log of the noise variance stays within this of `noise_variance`'s. With more room, a
+#: fit gains most by matching a floor of equal targets exactly, and calling all the rest noise.
+_MOST = 4.0
 
 
 def _none() -> np.ndarray:

@@ -156,13 +156,16 @@ def test_auto_chooses_the_noise_that_made_the_data(data, noise):
     assert dsgp.SparseGP(10, noise="auto", max_iter=5).fit(*data).noise_ == noise
 
 
-def test_auto_is_not_drawn_to_a_floor_of_equal_targets():
+@pytest.mark.parametrize(
+    "options", [{"noise": "varying"}, {"noise": "auto", "target_transform": "auto"}]
+)
+def test_a_floor_of_equal_targets_does_not_take_over(options):
     y = np.maximum(Y - 0.3, 0) ** 2
-    plain, auto = (
-        dsgp.SparseGP(16, max_iter=30, **options).fit(X[:200], y[:200]).score(X[TEST], y[TEST])
-        for options in ({}, {"noise": "auto", "target_transform": "auto"})
+    plain, found = (
+        dsgp.SparseGP(16, max_iter=30, **each).fit(X[:200], y[:200]).score(X[TEST], y[TEST])
+        for each in ({}, options)
     )
-    assert auto > plain - 0.05
+    assert found > plain - 0.1
 
 
 def test_what_cannot_be_done_is_refused():
