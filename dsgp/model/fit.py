@@ -196,5 +196,7 @@ def _preparation(
     )
     likelihood = settings.likelihood_class.from_data(targets)
     kind = settings.trend if likelihood.target == "number" else "zero"
-    trend = Trend.fit(kind, found.moments, shift=settings.start_kernel.shift_invariant)
+    on_globe = settings.automatic_kernel and encoding.globe
+    shift = settings.start_kernel.shift_invariant and not on_globe
+    trend = Trend.fit(kind, found.moments, shift=shift)
     return Preparation(encoding, likelihood, trend)

@@ -3,16 +3,9 @@
 from dataclasses import replace
 
 from dsgp.approximations import Parameters
-from dsgp.kernels import (
-    Anisotropic,
-    Kernel,
-    Matern12,
-    Matern32,
-    Matern52,
-    SquaredExponential,
-    Stationary,
-    Warped,
-)
+from dsgp.kernels import Kernel
+from dsgp.preparation import Encoding
+from dsgp.training.candidates import SHAPES, Candidate
 from dsgp.training.controls import Controls, Status
 from dsgp.training.data import TrainingData
 from dsgp.training.holdout import Holdout
@@ -20,8 +13,6 @@ from dsgp.training.settings import MOST_AUTO_INDUCING, Settings
 
 #: Kernels are compared with at most this many inducing points, on this many times a race's rows.
 _KERNEL_POINTS, _KERNEL_RACES = 128, 2
-#: A full metric has D^2 parameters, and is tried for at most this many inputs.
-_MOST_MIXED = 64
 #: Counts of inducing points are compared on at most this many rows.
 _SIZE_ROWS = 2**14
 #: The counts double from the first. Those up to the second are all tried, since a function's
@@ -54,57 +45,49 @@ def _chosen(settings: Settings, data: TrainingData, controls: Controls) -> Setti
 
 def _with_kernel(settings: Settings, data: TrainingData, controls: Controls) -> Settings:
     """The plain kernel, unless another is clearly better. That one starts where its trial ended."""
-    settings = replace(settings, kernel=None)
+    encoding = data.preparation.encoding
+    candidate = replace(Candidate.plain(encoding), smoothness=len(SHAPES) - 1)
+    settings = replace(settings, kernel=_as_a_user_gives_it(candidate, encoding))
     size = min(settings.inducing_count(data.n_rows), _KERNEL_POINTS)
-    rows = _KERNEL_RACES * settings.approximation.race_rows(size)
-    holdout = Holdout.of(data, rows, controls)
+    holdout = Holdout.of(data, _KERNEL_RACES * settings.approximation.race_rows(size), controls)
     if not holdout.folds or settings.max_iter == 0 or "kernel" in settings.held:
         return settings
     small = replace(settings, n_inducing=size)
-    plain = holdout.trial(lambda fold: small)
+    best = plain = holdout.trial(lambda fold: small)
 
-    best = plain
-
-    def improves(kernel: Kernel, afresh: bool = False) -> bool:
-        """Try the kernel, from the best trial's values unless `afresh`, and keep the better."""
-        nonlocal best
+    def improves(other: Candidate, afresh: bool = False) -> bool:
+        """Try it, from the best trial's values unless `afresh`, and keep the better."""
+        nonlocal best, candidate
 
         def start(fold: int) -> Settings:
             if afresh:
-                return replace(small, kernel=kernel)
+                return replace(small, kernel=_as_a_user_gives_it(other, encoding))
             found, hint = best.parameters[fold], holdout.folds[fold][0].hint
-            started = _with_values_of(found.kernel, kernel.resolve(hint))
-            return _starting_at(replace(found, kernel=started), small, data)
+            return _starting_at(replace(found, kernel=other.start(hint, found.kernel)), small, data)
 
         if controls.out_of_time() or (trial := holdout.trial(start)).score <= best.score:
             return False
-        best = trial
+        best, candidate = trial, other
         return True
 
-    metric = False
-    if 1 < len(data.hint.spread) <= _MOST_MIXED:
-        # Also afresh: where the plain kernel finds nothing, its values lead nowhere.
-        metric = improves(Anisotropic(SquaredExponential()))
-        metric |= improves(Anisotropic(SquaredExponential()), afresh=True)
-
-    def shaped(kernel: Stationary, warp: bool) -> Kernel:
-        inner = Anisotropic(kernel) if metric else kernel
-        return Warped(inner) if warp else inner
-
-    warp = improves(shaped(SquaredExponential(), warp=True))
-    for base in (Matern52, Matern32, Matern12):
-        if not improves(shaped(base(), warp)):
+    for richer in reversed(candidate.enriched(plain.parameters[0].kernel, data.hint)):
+        improves(richer)
+        if not (richer.warps or richer.columns):
+            improves(richer, afresh=True)  # where the plain kernel finds nothing, it is no start
+    for smoothness in reversed(range(len(SHAPES) - 1)):
+        if not improves(replace(candidate, smoothness=smoothness)):
             break
     if not best.clearly_beats(plain) or best.squared_error.mean() > plain.squared_error.mean():
         return settings
     return _starting_at(best.parameters[0], settings, data)
 
 
-def _with_values_of(fitted: Kernel, kernel: Kernel) -> Kernel:
-    """The kernel with each value that the fitted one has too, however deeply either nests it."""
-    found = {name.rpartition("__")[2]: value for name, value in fitted.values().items()}
-    values = kernel.values().items()
-    return kernel.with_values({k: found.get(k.rpartition("__")[2], v) for k, v in values})
+def _as_a_user_gives_it(candidate: Candidate, encoding: Encoding) -> Kernel:
+    """A kernel with no warps and no values, whose positions count columns and not inputs."""
+    if candidate.globe:
+        lon, lat = (encoding.owners[d] for d in candidate.globe)
+        candidate = replace(candidate, globe=(lon, lat))
+    return candidate.kernel()
 
 
 def _starting_at(found: Parameters, settings: Settings, data: TrainingData) -> Settings:

@@ -79,3 +79,16 @@ def test_the_command_takes_auto_and_impute(tmp_path, monkeypatch):
     result = CliRunner().invoke(main, command.split())
     assert "chosen" in result.output
     assert dsgp.load("m.dsgp").n_rows_ == 40
+
+
+def test_a_map_of_the_globe_has_no_step_at_the_dateline_and_one_value_at_a_pole():
+    rng = np.random.default_rng(0)
+    lon, lat = rng.uniform(-180, 180, 200), np.degrees(np.arcsin(rng.uniform(-1, 1, 200)))
+    X = pd.DataFrame({"kind": rng.choice(list("abc"), 200), "lat": lat, "lon": lon})
+    f = np.cos(np.radians(lat)) * np.sin(np.radians(lon - 40))
+    gp = SparseGP(16, kernel="auto", max_iter=5).fit(X, noisy(f))
+    assert gp.score(X, f) > 0.98
+    assert "distance on the globe" in gp.summary()
+    places = pd.DataFrame({"kind": "a", "lat": [9, 9, 90, 90], "lon": [179.999, -179.999, 0, 77]})
+    west, east, pole, same_pole = gp.predict(places)
+    assert (west, pole) == pytest.approx((east, same_pole), abs=1e-3)
