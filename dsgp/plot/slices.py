@@ -15,6 +15,7 @@ from dsgp.likelihoods import Predictive
 from dsgp.model.diagnosis import relevance
 from dsgp.model.fitted import Model
 from dsgp.plot.canvas import placed
+from dsgp.preparation.encoders import Encoder
 from dsgp.rows import Rows
 
 
@@ -45,7 +46,9 @@ class Slice:
                 code = _code(column, given[column]) if column in given else typical_level
                 point[own] = level_inputs(model, column)[code]
             elif column in given:
-                point[own] = as_number(column, given[column])
+                point[own] = encoder_of(model, column)(
+                    np.array([as_number(column, given[column])])
+                )[0]
         return point
 
     @property
@@ -100,10 +103,13 @@ def inputs_of(model: Model, column: Column) -> list[int]:
     return model.encoding.inputs_of(model.schema.columns.index(column))
 
 
+def encoder_of(model: Model, column: Column) -> Encoder:
+    return model.encoding.encoders[model.schema.columns.index(column)]
+
+
 def level_inputs(model: Model, column: Column) -> np.ndarray:
     """(levels, width): the inputs that each level of a text column gives."""
-    encoder = model.encoding.encoders[model.schema.columns.index(column)]
-    return 1.0 * encoder(np.arange(len(column.levels), dtype=float))
+    return 1.0 * encoder_of(model, column)(np.arange(len(column.levels), dtype=float))
 
 
 def by_relevance(model: Model) -> list[Column]:

@@ -10,6 +10,7 @@ from dsgp.preparation.encoders import Encoder, Ignored, Indicators, Number, TwoL
 from dsgp.preparation.encoding import has_many_levels
 from dsgp.preparation.level_means import LevelMeans, Scored
 from dsgp.preparation.longitude import LATITUDE, LONGITUDE, Latitude, Longitude
+from dsgp.preparation.repeated import RepeatedNumber
 from dsgp.rows import Rows
 from dsgp.training.settings import Settings
 
@@ -27,11 +28,7 @@ def survey_size(schema: Schema, settings: Settings) -> int:
 
 def choose_encoding(schema: Schema, settings: Settings, sample: Rows) -> Encoding:
     scored = Scored.of(sample, classes=settings.likelihood_class.target == "class")
-    compact = (
-        _compact_for_auto(schema, len(sample))
-        if settings.automatic_kernel
-        else _compact_as_given(schema, settings)
-    )
+    compact = _by_levels(schema, settings, len(sample))
     encoders = tuple(
         _encoder(column, sample.x[:, i], compact[i], scored)
         for i, column in enumerate(schema.columns)
@@ -66,17 +63,30 @@ def _encoder(column: Column, values: np.ndarray, compact: bool, scored: Scored) 
         return LevelMeans.fit(values, scored)
     if LONGITUDE.holds(column, present):
         return Longitude.fit(present)
-    return (Latitude if LATITUDE.holds(column, present) else Number)(float(np.median(present)))
+    if LATITUDE.holds(column, present):
+        return Latitude(float(np.median(present)))
+    repeated = RepeatedNumber.if_rough(values, scored) if compact else None
+    return repeated or Number(float(np.median(present)))
 
 
 def _is_flexible(schema: Schema, settings: Settings) -> bool:
     """Whether the data may decide what the inputs are. If not, they follow from the schema."""
     has_text = any(column.kind == "text" for column in schema.columns)
-    compact = has_text if settings.automatic_kernel else any(_compact_as_given(schema, settings))
-    return compact or settings.missing == "impute"
+    flexible = (has_text and settings.automatic_kernel) or settings.missing == "impute"
+    return flexible or any(_by_levels(schema, settings, n_rows=0))
 
 
-def _compact_for_auto(schema: Schema, n_rows: int) -> list[bool]:
+def _by_levels(schema: Schema, settings: Settings, n_rows: int) -> list[bool]:
+    """For each column, whether text is to have no indicators, or a number may have means."""
+    if not settings.automatic_kernel:
+        return _as_given(schema, settings)
+    # For a target that is a number, neighbours can follow such detail, and give it error bars.
+    numbers = settings.likelihood_class.target != "number"
+    pairs = zip(schema.columns, _without_indicators(schema, n_rows), strict=True)
+    return [compact or (numbers and column.kind == "number") for column, compact in pairs]
+
+
+def _without_indicators(schema: Schema, n_rows: int) -> list[bool]:
     """For each column, whether it is text that is not to have an indicator for each level.
 
     Indicators let levels with equal means interact differently with the other inputs, but are many.
@@ -89,12 +99,14 @@ def _compact_for_auto(schema: Schema, n_rows: int) -> list[bool]:
     return ((counts == 2) | ((counts > 2) & too_many)).tolist()
 
 
-def _compact_as_given(schema: Schema, settings: Settings) -> list[bool]:
-    """The same for a given kernel. A fitted one gets the inputs that it was fitted to."""
+def _as_given(schema: Schema, settings: Settings) -> list[bool]:
+    """`_by_levels` for a given kernel. A fitted one gets the inputs that it was fitted to."""
     known = set(settings.start_kernel._inputs or ())
 
     def is_compact(column: Column) -> bool:
         name, levels = column.name, column.levels
+        if not levels:
+            return f"{name}=mean 0" in known
         if len(levels) == 2:
             return [f"{name}={level}" in known for level in levels] == [False, True]
         fitted_to_means = name in known or f"{name}=mean 0" in known
