@@ -9,7 +9,9 @@ from dsgp.likelihoods.student import StudentNoise, StudentT
 from dsgp.likelihoods.varying import VaryingNoise
 
 #: The likelihoods of a number, by the names that `noise=` takes.
-NOISES = {kind.name: kind for kind in (Gaussian, VaryingNoise, StudentNoise)}
+NOISES: dict[str, type[Gaussian]] = {
+    kind.name: kind for kind in (Gaussian, VaryingNoise, StudentNoise)
+}
 LIKELIHOODS: dict[str, type[Likelihood]] = {
     kind.name: kind for kind in (*NOISES.values(), Bernoulli, OneVsRest, Poisson, NegativeBinomial)
 }

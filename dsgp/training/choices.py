@@ -20,8 +20,8 @@ _ROWS, _POINTS, _ITERATIONS = 2048, 64, 25
 _POWER_TOLERANCE = 0.02
 #: "auto" departs from the plain model for a gain of this many nats, plus this many a row.
 _CLEAR_GAIN, _CLEAR_GAIN_A_ROW = 4.0, 0.01
-#: It takes no model whose error is more than this many times the least.
-_MOST_ERROR = 1.2
+#: If this share of the targets are equal, it takes no model of this many times the least error.
+_TIED_SHARE, _MOST_ERROR = 0.05, 1.1
 
 
 def train(settings: Settings, data: TrainingData, controls: Controls, warm: bool) -> Result:
@@ -53,10 +53,10 @@ def _transformed(settings: Settings, data: TrainingData, controls: Controls) -> 
 def _best(
     options: list[tuple[TrainingData, str]], settings: Settings, controls: Controls
 ) -> tuple[TrainingData, str]:
-    """The likeliest pair of data and noise, of those that predict about as well as any.
+    """The likeliest pair of data and noise.
 
-    Where many targets are equal, as with a floor at zero, a model can raise its likelihood without
-    limit by fitting only those.
+    Where many targets are equal, as with a floor at zero, a model gains likelihood by fitting only
+    those. So it must then also predict about as well as any other.
     """
     merits, errors = [], []
     for data, noise in options:
@@ -64,14 +64,16 @@ def _best(
         score, error = pilot.fit(pilot.data)
         merits.append(score - pilot.clear_gain * (noise != "gaussian"))
         errors.append(error)
-    accurate = np.array(errors) <= _MOST_ERROR * min(errors)
-    return options[np.argmax(np.where(accurate, merits, -np.inf))]
+    y = pilot.data.scan.sample.y
+    tied = np.unique(y, return_counts=True)[1].max() > _TIED_SHARE * len(y)
+    misled = tied & (np.array(errors) > _MOST_ERROR * min(errors))
+    return options[np.argmax(np.where(misled, -np.inf, merits))]
 
 
 class Trial(NamedTuple):
     #: The log objective of the targets in their own units, plus the noise's log prior.
     score: float
-    #: The sum of the absolute errors of the medians, with each row left out in turn.
+    #: The norm of the errors of the medians, with each row left out in turn.
     error: float
 
 
@@ -115,7 +117,7 @@ class Pilot:
         rows, transform = data.sample, data.preparation.transform
         median = posterior.left_out(rows)[0] + data.preparation.trend.at(rows.x)
         errors = data.scan.sample.y - (transform.inverse(median) if transform else median)
-        return Trial(score, rows.total(np.abs(errors)))
+        return Trial(score, np.sqrt(rows.total(errors**2)))
 
     def best_power(self) -> tuple[float, float]:
         """The transform's best power, and its score."""

@@ -116,7 +116,7 @@ class TrainingData:
         """These rows of the sample, as if they were all the rows."""
         rows = self.scan.sample.take(index)
         # It keeps the least and greatest values of all rows, which decide the kind of transform.
-        ends = {"low": self.scan.moments.low, "high": self.scan.moments.high}
+        ends: Values = {"low": self.scan.moments.low, "high": self.scan.moments.high}
         moments = Moments.of(rows.x, rows.y, rows.weight)
         found = replace(self.scan, sample=rows, moments=replace(moments, **ends))
         return self._refitted(found, self.preparation)

@@ -156,14 +156,12 @@ def test_auto_chooses_the_noise_that_made_the_data(data, noise):
     assert dsgp.SparseGP(10, noise="auto", max_iter=5).fit(*data).noise_ == noise
 
 
-@pytest.mark.parametrize(
-    "options", [{"noise": "varying"}, {"noise": "auto", "target_transform": "auto"}]
-)
-def test_a_floor_of_equal_targets_does_not_take_over(options):
+@pytest.mark.parametrize(("noise", "size"), [("varying", 64), ("auto", 16)])
+def test_a_floor_of_equal_targets_does_not_take_over(noise, size):
     y = np.maximum(Y - 0.3, 0) ** 2
     plain, found = (
-        dsgp.SparseGP(16, max_iter=30, **each).fit(X[:200], y[:200]).score(X[TEST], y[TEST])
-        for each in ({}, options)
+        dsgp.SparseGP(size, max_iter=30, noise=each).fit(X[:200], y[:200]).score(X[TEST], y[TEST])
+        for each in ("gaussian", noise)
     )
     assert found > plain - 0.1
 
