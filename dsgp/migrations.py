@@ -26,7 +26,12 @@ def _model_from_1(record: Record) -> Record:
     low, _, high = record["report"]["diagnostics"]["typical"]  # of a sample, so allow wide margins
     ranges = {"low": low, "high": high, "std": 0 * low}
     diagnostics = record["report"]["diagnostics"]
-    unmeasured = {"dependence": None, "neighbors": None, "far_targets": [], "contradicted": False}
+    unmeasured: Record = {
+        "dependence": None,
+        "neighbors": None,
+        "far_targets": [],
+        "contradicted": False,
+    }
     report = record["report"] | {
         "ranges": ranges,
         "log_jacobian": 0.0,

@@ -22,6 +22,7 @@ from dsgp.rows import Rows
 from dsgp.sums import Moments, added
 from dsgp.training import inducing
 from dsgp.training.problem import singular
+from dsgp.training.settings import Settings
 
 #: New rows are out of the inducing points' reach if their residual variance is this many times
 #: the old rows', and is above the noise or this share of the prior variance.
@@ -63,7 +64,7 @@ def _update(model: Model, passes: Passes) -> Model:
             "the new rows contradict the fitted parameters: they miss the model's predictions by "
             "far more than its error bars allow, so those are now too narrow. Check the rows, then "
             "fit again on all of them",
-            stacklevel=3,
+            stacklevel=4,
         )
     mean, scatter = np.array([report.target_mean]), report.weight * report.target_variance
     both = Moments(report.n_rows, report.weight, mean, np.array([[scatter]]), mean, mean)
@@ -87,9 +88,10 @@ def _room(model: Model) -> int:
     """How many inducing points the model lacks, if its M was capped by its rows."""
     settings = model.settings
     chosen = isinstance(settings.inducing, str) and "inducing" not in settings.held
-    if not (chosen and settings.approximation.has_inducing) or isinstance(settings.n_inducing, str):
-        return 0
-    return max(settings.n_inducing - len(model.inducing), 0)
+    size, asked = len(model.inducing), settings.n_inducing
+    if isinstance(asked, str):  # an automatic M with a point at every row grows to the default
+        asked = int(Settings.n_inducing) if size == model.report.n_rows else size
+    return max(asked - size, 0) if chosen and settings.approximation.has_inducing else 0
 
 
 def _survey(
@@ -144,5 +146,5 @@ def _warn_if_out_of_reach(model: Model, posterior: Posterior, n_new: int) -> Non
             "the new rows lie where the inducing points cannot represent them: their residual "
             f"variance is {now:.3g}, and the old rows' is {before:.3g}. The model learns "
             "little from them, so fit it again on all the rows",
-            stacklevel=4,
+            stacklevel=5,
         )

@@ -77,6 +77,8 @@ def test_a_far_target_is_named_and_dropping_it_mends_the_fit(n, value):
     gp = dsgp.SparseGP(16, max_iter=15).fit(np.delete(x, 41, 0), np.delete(y, 41))
     assert rmse(gp.predict(x), f) < 0.6
     assert "Outliers" not in said(gp)
+    if n < 1000:
+        assert rmse(dsgp.SparseGP(16, noise="student-t", max_iter=30).fit(x, y).predict(x), f) < 0.6
 
 
 @pytest.mark.parametrize(("side", "wavelength"), [(60, 12), (1000, 8)])
@@ -93,6 +95,16 @@ def test_detail_between_neighbours_is_reported_however_small_the_sample(side, wa
     assert np.mean(np.abs(mean - f[:500]) < 2 * std) < 0.7
     with pytest.warns(UserWarning, match="too confident"):
         gp.sample(x[:3])
+
+
+def test_the_model_that_is_advised_for_detail_follows_it():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 60, (2500, 2))
+    y = x[:, 0] / 10 + np.prod(np.sin(x / 2), axis=1) + rng.normal(0, 0.1, len(x))
+    coarse, fine = (gp.fit(x[500:], y[500:]) for gp in (dsgp.SparseGP(8), dsgp.VecchiaGP(8)))
+    assert "VecchiaGP (" in said(coarse)
+    assert "too coarse" not in said(fine)
+    assert fine.evaluate(x[:500], y[:500])["rmse"] < coarse.evaluate(x[:500], y[:500])["rmse"] / 2
 
 
 def test_repeated_rows_and_varying_noise_are_not_taken_for_detail():

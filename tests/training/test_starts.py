@@ -31,15 +31,15 @@ def test_few_runs_without_noise():
 
 @pytest.mark.parametrize(
     ("far", "row", "kernel"),
-    [(999999, 17, None), (-1e30, 0, None), (1e9, 5, K.Warped(K.Matern52()))],
+    [(999999, 17, None), (-1e30, 0, None), (1e9, 5, K.Warped(K.SquaredExponential()))],
 )
 def test_one_far_input_does_no_harm(far, row, kernel):
     rng = np.random.default_rng(0)
-    x, test = rng.uniform(-3, 3, (600, 1)), np.linspace(-3, 3, 99)[:, None]
-    y = np.sin(2 * x[:, 0]) + rng.normal(0, 0.1, 600)
-    x[row] = far
-    gp = dsgp.SparseGP(20, kernel=kernel, max_iter=60).fit(x, y)
-    assert rmse(gp.predict(test), np.sin(2 * test[:, 0])) < 0.04
+    x, test = rng.uniform(-3, 3, (600, 2)), rng.uniform(-3, 3, (99, 2))
+    y = np.sin(2 * x[:, 0]) * np.cos(x[:, 1]) + rng.normal(0, 0.1, 600)
+    x[row, 0] = far
+    gp = dsgp.SparseGP(50, kernel=kernel, max_iter=60).fit(x, y)
+    assert rmse(gp.predict(test), np.sin(2 * test[:, 0]) * np.cos(test[:, 1])) < 0.05
 
 
 def test_a_far_target_of_known_variance_does_no_harm():
