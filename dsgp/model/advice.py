@@ -50,7 +50,7 @@ def notes(model: Model) -> list[str]:
             "Rows that were added by update contradict the fitted parameters, so the error bars "
             "are too narrow. Fit again on all the rows."
         )
-    if found["far_targets"]:  # which spoil the fit, and so any other advice
+    if found["far_targets"] and not found.get("n_outliers"):  # they spoil any other advice too
         return [*said, _far_targets(model)]
     others = _inputs(model), collapsed_noise(model), _too_few_points(model), _too_coarse(model)
     return [*said, *filter(None, others)]

@@ -8,6 +8,7 @@ import pytest
 from scipy.special import ndtr
 
 import dsgp
+from dsgp.kernels import Matern52
 from tests import dense
 from tests.surfaces import rmse
 
@@ -101,7 +102,9 @@ def test_the_model_that_is_advised_for_detail_follows_it():
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 60, (2500, 2))
     y = x[:, 0] / 10 + np.prod(np.sin(x / 2), axis=1) + rng.normal(0, 0.1, len(x))
-    coarse, fine = (gp.fit(x[500:], y[500:]) for gp in (dsgp.SparseGP(8), dsgp.VecchiaGP(8)))
+    coarse = dsgp.SparseGP(8).fit(x[500:], y[500:])
+    plain = {"kernel": Matern52(), "noise": "gaussian", "target_transform": None}
+    fine = dsgp.VecchiaGP(8, n_neighbors=16, max_iter=15, **plain).fit(x[500:], y[500:])
     assert "VecchiaGP (" in said(coarse)
     assert "too coarse" not in said(fine)
     assert fine.evaluate(x[:500], y[:500])["rmse"] < coarse.evaluate(x[:500], y[:500])["rmse"] / 2
