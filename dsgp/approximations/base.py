@@ -13,6 +13,7 @@ import numpy as np
 from dsgp import memory
 from dsgp.approximations.basis import Parameters
 from dsgp.approximations.outliers import Outliers, far_rows
+from dsgp.approximations.trend_basis import TrendEstimate
 from dsgp.kernels.base import Values
 from dsgp.likelihoods import Predictive
 from dsgp.passes import Passes
@@ -101,6 +102,10 @@ class Posterior:
     def draws(self, count: int, seed: int) -> Callable[[np.ndarray], np.ndarray]:
         """`count` functions from the posterior, as one map from x to (n, count) values."""
         raise NotImplementedError
+
+    def estimated_trend(self) -> TrendEstimate | None:
+        """The trend that it estimates by generalised least squares, if it does so."""
+        return None
 
     def row_predictor(self) -> Callable[..., tuple[float, float] | None] | None:
         """A quick route to the moments at a single row, if there is one: see `one_row.py`."""

@@ -1,7 +1,7 @@
 """The functions whose coefficients make a trend that is estimated by generalised least squares."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -47,3 +47,11 @@ class TrendBasis:
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
         return cls(record["offset"], record["matrix"])
+
+
+class TrendEstimate(NamedTuple):
+    """The coefficients of a basis are N(beta, cov_factor cov_factor')."""
+
+    basis: TrendBasis
+    beta: np.ndarray  # (p,)
+    cov_factor: np.ndarray  # (p, any)

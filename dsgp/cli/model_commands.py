@@ -78,6 +78,12 @@ _METHODS = ["tight", "vfe", "fitc", "pep", "dtc", "sor", "svgp", "vecchia"]
     default="constant",
     help="The prior mean.",
 )
+@click.option(
+    "--unknown-mean",
+    is_flag=True,
+    default=None,
+    help="Count the trend's error in the error bars, as vecchia always does.",
+)
 @options.missing
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="S", help="For the subsamples.")
 @click.option("--max-iter", type=click.IntRange(0), metavar="K", help="Iterations in each stage.")

@@ -23,6 +23,7 @@ class ExactGP(Regressor):
         noise_variance: float | None = None,
         target_transform: PowerTransform | str | None = None,
         trend: str = "constant",
+        unknown_mean: bool = False,
         fixed: Any = (),
         max_iter: int | None = None,
         tol: float | None = None,
@@ -37,6 +38,7 @@ class ExactGP(Regressor):
         self.noise_variance = noise_variance
         self.target_transform = target_transform
         self.trend = trend
+        self.unknown_mean = unknown_mean
         self.fixed = fixed
         self.max_iter = max_iter
         self.tol = tol

@@ -11,6 +11,7 @@ from dsgp.estimators.quantiles import Quantiles
 from dsgp.model import predict, writing
 from dsgp.model.advice import warn_if_overconfident
 from dsgp.model.average import average
+from dsgp.model.coefficients import trend_coefficients
 from dsgp.model.fitted import Model
 from dsgp.model.update import update
 from dsgp.progress import Progress
@@ -75,7 +76,7 @@ class Regressor(RegressorMixin, Quantiles):
     ) -> tuple[Any, ...]:
         """For each training row, the mean and std given all the others, in closed form.
 
-                The parameters and the trend stay as fitted. Rows that were not fitted are refused.
+        The parameters and the trend stay as fitted. Rows that were not fitted are refused.
         A row is left out with all its weight.
         """
         passes = self._targets(
@@ -161,6 +162,7 @@ class Regressor(RegressorMixin, Quantiles):
             "target_transform": model.transform,
             "noise": model.likelihood.name,
             "outliers": np.array(model.report.diagnostics.get("outliers", ()), int),
+            **{f"trend_{k}": v for k, v in trend_coefficients(model)._asdict().items()},
         }
 
     def __sklearn_tags__(self) -> Any:

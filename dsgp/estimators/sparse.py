@@ -38,6 +38,9 @@ class SparseGP(Regressor):
         keeps it only if it clearly helps. Results stay in the target's own units.
     trend : {"constant", "zero", "linear"}
         The prior mean, set by least squares before the GP is fitted.
+    unknown_mean : bool
+        Then estimate the trend by generalised least squares, and count its error in the error
+        bars, as ordinary and universal kriging do.
     inducing : array or {"auto", "random", "kmeans", "variance", "info-gain", "smola-bartlett"}
         Where the inducing inputs start. An (M, D) array also sets M.
     fixed : any of "inducing", "kernel" and "noise"
@@ -69,6 +72,8 @@ class SparseGP(Regressor):
     noise_, target_transform_, outliers_
         What was chosen, which can be passed back in; and under "student-t" the numbers of the
         wildest rows, up to 1,000.
+    trend_intercept_, trend_coef_, trend_intercept_std_, trend_coef_std_
+        The trend, with a slope for each input, and its standard errors if the mean is unknown.
     relevance_ : dict
         Each input's effect on the mean, as a share of the strongest input's.
     n_iter_, converged_, stop_reason_, history_
@@ -89,6 +94,7 @@ class SparseGP(Regressor):
         noise_variance: float | None = None,
         target_transform: PowerTransform | str | None = None,
         trend: str = "constant",
+        unknown_mean: bool = False,
         inducing: Any = "auto",
         fixed: Any = (),
         max_iter: int | None = None,
@@ -109,6 +115,7 @@ class SparseGP(Regressor):
         self.noise_variance = noise_variance
         self.target_transform = target_transform
         self.trend = trend
+        self.unknown_mean = unknown_mean
         self.inducing = inducing
         self.fixed = fixed
         self.max_iter = max_iter

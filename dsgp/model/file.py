@@ -82,7 +82,7 @@ def _from_record(path: Path, record: dict[str, Any]) -> Any:
         )
         return Several(settings, schema, models, record["n_rows"], record["n_dropped"])
     with blas.one_thread:
-        posterior = settings.approximation.load(record["posterior"], path)
+        posterior = settings.fitted_approximation.load(record["posterior"], path)
     trend, report = Trend.from_record(record["trend"]), Report.from_record(record["report"])
     encoding = Encoding.from_record(record["encoding"], schema)
     transform = transform_from_record(record["transform"])

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from dsgp import blas
+from dsgp.approximations.trend_basis import TrendBasis
+from dsgp.approximations.unknown_mean import WithUnknownMean
 from dsgp.data import Schema, Source
 from dsgp.data.sentinels import check_targets
 from dsgp.kernels import Hint
@@ -105,6 +107,11 @@ def fit(
         passes = reader.whole(result.posterior.layout.n_inducing, data.preparation)
         if outliers := result.posterior.outliers(passes):
             diagnostics |= outliers.to_diagnostics()
+        posterior = result.posterior
+        if isinstance(fitted := settings.fitted_approximation, WithUnknownMean):
+            posterior = fitted.estimate(
+                posterior, TrendBasis.of(settings.trend, data.sample.x), passes
+            )
     if likelihood.target == "number":
         settings = replace(settings, likelihood=likelihood.name)
     blas.free_idle_buffers()
@@ -124,7 +131,7 @@ def fit(
         log_jacobian=data.log_jacobian,
         fingerprint=Fingerprint.of(data),
     )
-    return Model(settings, schema, encoding, trend, result.posterior, report, transform)
+    return Model(settings, schema, encoding, trend, posterior, report, transform)
 
 
 def _given_transform(settings: Settings, data: TrainingData) -> PowerTransform | None:

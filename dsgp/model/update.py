@@ -113,7 +113,7 @@ def _survey(
 
 
 def _absorbed(model: Model, passes: Passes, sample: Rows, room: int) -> tuple[Posterior, int]:
-    approximation, parameters = model.settings.approximation, model.posterior.parameters
+    approximation, parameters = model.settings.fitted_approximation, model.posterior.parameters
     try:
         if not room:
             return approximation.update(model.posterior, passes)

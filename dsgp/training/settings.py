@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from dsgp.approximations import METHODS, Approximation, approximation_for
+from dsgp.approximations.unknown_mean import WithUnknownMean
 from dsgp.durations import seconds
 from dsgp.kernels import Kernel, SquaredExponential
 from dsgp.likelihoods import FAMILIES, NOISES, Likelihood
@@ -23,7 +24,7 @@ MOST_AUTO_INDUCING = 1024
 _INCIDENTAL = ("max_iter", "tol", "max_time", "verbose", "warm_start")
 #: The methods that are defined for Gaussian noise alone.
 _CONJUGATE_ONLY = ("fitc", "pep", "dtc", "sor")
-_SINCE_VERSION_2 = ("n_neighbors", "noise", "target_transform", "dispersion")
+_SINCE_VERSION_2 = ("n_neighbors", "noise", "target_transform", "dispersion", "unknown_mean")
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Settings:
     noise: Any = "gaussian"
     target_transform: Any = None
     dispersion: Any = None
+    unknown_mean: bool = False
     #: This one is a path, and so is never stored.
     temp_dir: Any = None
 
@@ -70,6 +72,12 @@ class Settings:
     @property
     def approximation(self) -> Approximation:
         return approximation_for(self.method, self.pep_power, self.likelihood_class)
+
+    @property
+    def fitted_approximation(self) -> Approximation:
+        """What updates and loads the model's posterior, once `approximation` has trained it."""
+        wrapped = self.unknown_mean and self.trend != "zero"
+        return WithUnknownMean(self.approximation) if wrapped else self.approximation
 
     @property
     def automatic_kernel(self) -> bool:
@@ -105,6 +113,7 @@ class Settings:
         if not isinstance(self.target_transform, PowerTransform):
             one_of("target_transform", self.target_transform, (None, "log", "power", "auto"))
         check_missing(self.missing)
+        one_of("unknown_mean", self.unknown_mean, (True, False))
         one_of("verbose", self.verbose, ("auto", True, False))
         for name in sorted(self.held):
             one_of("each name in fixed", name, ("inducing", "kernel", "noise"))

@@ -5,6 +5,7 @@ import xarray as xr
 from click.testing import CliRunner
 
 import dsgp
+from dsgp.approximations.vecchia import sum_variance
 from dsgp.cli import main
 from dsgp.kernels import Matern12
 from dsgp.model import average
@@ -12,6 +13,7 @@ from dsgp.model import average
 MODELS = {
     "sparse": lambda **options: dsgp.SparseGP(24, max_iter=5, **options),
     "exact": lambda **options: dsgp.ExactGP(max_iter=5, **options),
+    "vecchia": lambda **options: dsgp.VecchiaGP(8, n_neighbors=12, max_iter=3, **options),
 }
 
 
@@ -58,6 +60,15 @@ def test_a_sample_of_a_large_region_is_close(gp, monkeypatch):
     found = gp.predict_average(rows, groups, weights)
     assert found["mean"] == pytest.approx(exact["mean"], rel=1e-12)
     assert 0 < np.abs(found["std"] / exact["std"] - 1).max() < 0.05
+
+
+def test_sampled_pairs_of_cells_are_close_to_all_pairs(monkeypatch):
+    seen = table(4000).query("abs(a - 5) > 1 or abs(b - 5) > 1")
+    options = {"kernel": Matern12(2.0, 0.1), "noise_variance": 0.01, "max_iter": 0}
+    gp, rows = dsgp.VecchiaGP(0, n_neighbors=12, **options).fit(seen, "y"), table(3000, 1)
+    exact = gp.predict_average(rows)["std"]
+    monkeypatch.setattr(sum_variance, "_EXACT_POINTS", 0)
+    assert 0 < abs(gp.predict_average(rows)["std"] / exact - 1) < 0.05
 
 
 def test_a_mask_and_areas_on_a_grid(gp):

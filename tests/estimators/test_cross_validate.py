@@ -79,12 +79,16 @@ def test_blocks_on_a_grid():
 
 
 @pytest.mark.filterwarnings("ignore:left out")
-def test_blanks_and_levels_that_a_fold_never_saw(frame):
+@pytest.mark.parametrize(
+    "gp", [dsgp.SparseGP(8, max_iter=2, missing="impute"), dsgp.VecchiaGP(max_iter=1)]
+)
+def test_blanks_and_levels_that_a_fold_never_saw(frame, gp):
     frame["shop"] = [f"n{i % 200}" for i in range(600)]
     frame.loc[:9, ["east", "site"]], frame.loc[20, "y"] = np.nan, np.nan
-    gp = dsgp.SparseGP(8, max_iter=2, missing="impute")
     folds = dsgp.cross_validate(gp, frame, "y", blocks="shop", n_splits=2)
     assert sum(fold["n"] for fold in folds) == sum(fold["n_train"] for fold in folds) == 599
+    (window,) = dsgp.walk_forward(gp, frame, "y", time=np.arange(600), n_splits=1, train_size=100)
+    assert (window["n_train"], window["n"]) == (100, 300)
 
 
 def test_a_pipeline_that_ends_in_a_gp_has_all_its_scores(frame):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -60,13 +60,16 @@ class SparsePosterior(BasisPosterior):
 
     def left_out(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """Under heavy-tailed noise, the other rows keep the weights that they have in the fit."""
-        likelihood, (mean, h, d) = self.parameters.likelihood, self.parts(rows.x)
-        if likelihood.conjugate:
-            w = self.method.weight(d, likelihood.positive_noise(rows))
-        else:
-            w = likelihood.bound(rows, mean, h, d).w
-        mean, h = without_own_row(rows.y, mean, h, rows.weighted(w))
+        mean, h, d = self.parts(rows.x)
+        mean, h = without_own_row(rows.y, mean, h, self.precisions(rows, mean, h, d))
         return mean, h + d * self.has_remainder
+
+    def precisions(self, rows: Rows, mean: np.ndarray, h: Any, d: np.ndarray) -> Any:
+        """Each training row's w in the sums, given its `parts`."""
+        likelihood = self.parameters.likelihood
+        if likelihood.conjugate:
+            return rows.weighted(self.method.weight(d, likelihood.positive_noise(rows)))
+        return rows.weighted(likelihood.bound(rows, mean, h, d).w)
 
     def to_record(self) -> Values:
         return {

@@ -12,12 +12,14 @@ from scipy import sparse
 from dsgp.approximations.base import Posterior, refuse_unfitted
 from dsgp.approximations.outliers import Outliers
 from dsgp.approximations.posterior import without_own_row
+from dsgp.approximations.trend_basis import TrendEstimate
 from dsgp.approximations.vecchia.calibration import NEAREST, Calibration, roughness
 from dsgp.approximations.vecchia.draws import KrigedDraws
 from dsgp.approximations.vecchia.kriging import Kriging, SharedKriging
 from dsgp.approximations.vecchia.neighbours import Neighbours, batches
 from dsgp.approximations.vecchia.outliers import outliers_in
 from dsgp.approximations.vecchia.prior import Prior
+from dsgp.approximations.vecchia.sum_variance import variance_of_sum
 from dsgp.approximations.vecchia.tiling import Tiling
 from dsgp.approximations.vecchia.two_pass import Coefficients
 from dsgp.blas import Workspace
@@ -181,6 +183,13 @@ class VecchiaPosterior(Posterior):
         result *= np.outer(scale, scale)
         np.fill_diagonal(result, variance)
         return result
+
+    def variance_of_sum(self, x: np.ndarray, weights: np.ndarray) -> float:
+        return variance_of_sum(self, x, weights)
+
+    def estimated_trend(self) -> TrendEstimate:
+        own = slice(self.prior.n_inducing, None)
+        return TrendEstimate(self.prior.trend, self._m[own], self.coefficients.cov_factor[own])
 
     def slopes(self, x: np.ndarray) -> np.ndarray:
         """With each row's neighbours held as they are."""
