@@ -5,8 +5,12 @@ import os
 import zipfile
 import zlib
 from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from functools import cache
+from numbers import Real
 from pathlib import Path
-from typing import Any, TypeVar
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -20,6 +24,8 @@ _RECORD = "dsgp.json"
 #: What reading a damaged zip raises, and what building from a record of the wrong shape does.
 _DAMAGE = zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, ValueError
 _WRONG_SHAPE = LookupError, TypeError, AttributeError, ArithmeticError, AssertionError
+#: JSON does not keep whole numbers apart from others.
+_NUMBERS: dict[Any, type] = {int: Real, float: Real}
 
 
 def local_path(path: str | os.PathLike[str], kind: str) -> Path:
@@ -101,6 +107,31 @@ def read(path: Path, kind: str, version: int, build: Callable[[dict[str, Any]], 
             "copy or make it again"
         ) from error
     raise ValueError(f"{path} {display.printable(problem)}")
+
+
+def check_types(value: Any, kind: Any = object) -> None:
+    """Raise `TypeError` unless `value` is a `kind`, and each field of a dataclass as annotated."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        if value is not None or NoneType not in arguments:
+            check_types(value, arguments[0])  # only `X | None` is stored
+    elif origin is Literal:
+        if value not in arguments:
+            raise TypeError(f"{value!r} is not one of {arguments}")
+    elif kind is not Any and not isinstance(value, _NUMBERS.get(kind) or origin or kind):
+        raise TypeError(f"a {type(value).__name__} is in place of {kind}")
+    elif origin is tuple:
+        for item in value:
+            check_types(item, arguments[0])
+    elif is_dataclass(value):
+        for name, annotation in _annotations(type(value)).items():
+            check_types(getattr(value, name), annotation)
+
+
+@cache
+def _annotations(kind: Any) -> dict[str, Any]:
+    hints = get_type_hints(kind)
+    return {field.name: hints[field.name] for field in fields(kind)}
 
 
 def is_archive(path: Path) -> bool:

@@ -63,7 +63,10 @@ class Parameters:
 
     @classmethod
     def from_record(cls, record: Values) -> Self:
-        likelihood = LIKELIHOODS[record["likelihood"]["name"]](**record["likelihood"]["fields"])
+        stored = record["likelihood"]["fields"]
+        likelihood = LIKELIHOODS[record["likelihood"]["name"]](**stored)
+        if absent := likelihood.values().keys() - stored.keys():
+            raise ValueError(f"the likelihood lacks {min(absent)}")
         kernel = Kernel.from_record(record["kernel"])
         return cls(kernel, record["inducing"], likelihood, record["jitter"])
 

@@ -1,11 +1,12 @@
 """The limit on BLAS's own threads."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import scipy.linalg  # noqa: F401  # loads both NumPy's and SciPy's BLAS, for the search below
 from threadpoolctl import ThreadpoolController
+
+from dsgp import forking
 
 LIBRARIES = ThreadpoolController().select(user_api="blas").lib_controllers
 
@@ -17,7 +18,7 @@ class _OneThread:
     """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = forking.Lock()
         self._users = 0
         self._before: list[int] = []
 

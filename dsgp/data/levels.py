@@ -1,8 +1,13 @@
-"""Which spellings are the same level of a text column."""
+"""Which spellings are the same level of a text column, and which numbers a level stands for."""
 
 import re
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+_BOOLEAN_LEVELS = {"false": 0.0, "true": 1.0}
 
 
 def level_key(level: str) -> str:
@@ -31,3 +36,37 @@ class LevelIndex:
         """Its position among the levels, or NaN."""
         code = self._by_spelling.get(text)
         return self._by_key.get(level_key(text), float("nan")) if code is None else code
+
+
+@lru_cache(maxsize=16)  # it is needed for every batch, and there may be a million levels
+def _recoding(levels: tuple[str, ...], wanted: tuple[str, ...]) -> np.ndarray:
+    return np.array([*map(LevelIndex(wanted).code, levels), np.nan])
+
+
+def recode(codes: np.ndarray, levels: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
+    """Positions among `levels` as positions among `wanted`, or NaN for what is not there."""
+    table = _recoding(tuple(levels), tuple(wanted))
+    return table[np.nan_to_num(codes, nan=-1).astype(np.intp)]
+
+
+def level_codes(levels: Sequence[str]) -> np.ndarray | None:
+    """(2, K): the numbers that some levels spell, in rising order, above those levels' codes."""
+    codes = {n: code for code, level in enumerate(levels) for n in _stored_forms(level)}
+    # A level's own number goes before another's that float32 rounds to it.
+    codes |= {n: code for code, level in enumerate(levels) for n in _stored_forms(level)[:1]}
+    return np.array(sorted(codes.items()), float).T if codes else None
+
+
+def missing_numbers(cells: Iterable[str]) -> tuple[float, ...]:
+    """The numbers among `na_values`."""
+    return tuple(number for cell in cells for number in _stored_forms(cell))
+
+
+def _stored_forms(text: str) -> list[float]:
+    """The number that a text spells, if any. A fraction also comes as float32 would round it."""
+    with suppress(ValueError), np.errstate(over="ignore"):
+        number = _BOOLEAN_LEVELS[text] if text in _BOOLEAN_LEVELS else float(text)
+        if np.isfinite(number):
+            whole = number.is_integer() and abs(number) < 2**53
+            return [number] if whole else [number, float(np.float32(number))]
+    return []

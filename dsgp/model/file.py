@@ -18,7 +18,7 @@ from dsgp.model.several import Several, each_target
 from dsgp.model.summary import summary
 from dsgp.preparation import Encoding, Trend
 from dsgp.preparation.transform import transform_from_record
-from dsgp.training.settings import Settings
+from dsgp.training.settings import Settings, check_missing
 
 _KIND, _VERSION = "dsgp model", 2
 
@@ -87,5 +87,9 @@ def _from_record(path: Path, record: dict[str, Any]) -> Any:
     encoding = Encoding.from_record(record["encoding"], schema)
     transform = transform_from_record(record["transform"])
     model = Model(settings, schema, encoding, trend, posterior, report, transform)
-    summary(model)  # which reads most values, so that one of the wrong type fails now, as damage
+    # A value of the wrong type must fail now, as damage. The summary reads the diagnostics.
+    check_missing(settings.missing)
+    for part in (schema, encoding, trend, report):
+        archive.check_types(part)
+    summary(model)
     return model

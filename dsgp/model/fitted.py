@@ -119,6 +119,7 @@ class Model:
         self, X: Any, y: Any = None, y_variance: Any = None, *, target: bool, **options: Any
     ) -> Source:
         """A user's data, with its columns matched to the model's."""
+        options.setdefault("ignored", self.encoding.ignored)
         source = as_source(X, y, y_variance, target=target, schema=self.schema, **options)
         if target and self.report.known_variance and not source.has_variance:
             raise ValueError(

@@ -17,6 +17,7 @@ from dsgp.model.fitted import Model
 from dsgp.model.limits import check_draws
 from dsgp.model.outputs import Outputs
 from dsgp.model.several import Several, by_key, per_target, stacked
+from dsgp.model.unusable import count_unusable
 from dsgp.passes import Passes
 from dsgp.rows import Rows
 from dsgp.training.settings import at_least
@@ -29,8 +30,13 @@ COLUMNS = ("mean", "std")
 
 def per_row(passes: Passes, job: Callable[[Rows], np.ndarray], n_outputs: int, cost: float) -> Any:
     """The job's (rows, n_outputs) results: NumPy for data in memory, else a lazy Dask array."""
-    run = passes.map if passes.source.in_memory else passes.lazy
-    return run(job, n_outputs, cost=cost)
+    if not passes.source.in_memory:
+        count_unusable(passes)
+        return passes.lazy(job, n_outputs, cost=cost)
+    results = passes.map(job, n_outputs, cost=cost)
+    if passes.drop and np.isnan(results).any():
+        count_unusable(passes, need_some=len(results) > 1)  # rows may be served one at a time
+    return results
 
 
 def columns(passes: Passes, values: Any, names: tuple[str, ...]) -> tuple[Any, ...]:

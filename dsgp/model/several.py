@@ -50,6 +50,7 @@ class Several:
         return np.random.SeedSequence(seed).generate_state(len(self.models)).tolist()
 
     def source(self, X: Any, y: Any = None, y_variance: Any = None, **options: Any) -> Source:
+        options["ignored"] = set.intersection(*(each.encoding.ignored for each in self.models))
         return replace(self.models[0], schema=self.schema).source(X, y, y_variance, **options)
 
     def passes(self, source: Source, client: Any, missing: str, training: bool = False) -> Any:

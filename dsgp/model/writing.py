@@ -1,7 +1,6 @@
 """A fitted model's results for each row, written to a file or store."""
 
 import re
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from dsgp.data import Schema, ZarrOutput, check_output, write_netcdf, write_table
+from dsgp.data import ZarrOutput, check_output, write_netcdf, write_table
 from dsgp.data.schema import DURATION
 from dsgp.data.storage.staging import target_of
 from dsgp.data.write.table import PARQUET_ENDINGS
@@ -18,6 +17,7 @@ from dsgp.model import file, predict
 from dsgp.model.fitted import Model
 from dsgp.model.predict import check_levels, check_thresholds
 from dsgp.model.several import Several, TargetPasses, each_target
+from dsgp.model.unusable import count_unusable
 from dsgp.passes import Passes
 from dsgp.passes.reductions import checksum
 from dsgp.rows import Prepare, Rows
@@ -25,8 +25,6 @@ from dsgp.training.settings import digest
 
 #: What writes each format but zarr, by the ending of its name.
 WRITERS = {".nc": write_netcdf} | dict.fromkeys((".csv", *PARQUET_ENDINGS), write_table)
-#: How many columns are named as the cause of rows with no result.
-_CAUSES = 5
 
 
 class Prediction(NamedTuple):
@@ -152,9 +150,7 @@ def write(
         (w for ending, w in WRITERS.items() if target.name.lower().endswith(ending)), None
     )
     check_output(target, overwrite, source.locations, folder=not writer)  # before any pass
-    n_unusable, causes = _unusable(passes, model.schema)
-    if n_unusable and n_unusable == source.n_rows:
-        raise ValueError(f"there is no usable row, of {source.n_rows:,}: {causes}")
+    n_unusable = count_unusable(passes)
     job, columns, cost, arguments = prediction
 
     if writer:
@@ -178,27 +174,4 @@ def write(
             left -= count
             show(1 - left / max(source.n_rows, 1))
         output.finish()
-
-    if n_unusable:
-        counts = f"{n_unusable:,} of {source.n_rows:,} rows have no result, and hold NaN"
-        warnings.warn(f"{counts}: {causes}", stacklevel=3)
     return source.n_rows - n_unusable
-
-
-def _unusable(passes: Passes, schema: Schema) -> tuple[int, str]:
-    """How many rows the passes drop, and why, in words."""
-    if not (passes.drop and passes.n_rows):
-        return 0, ""
-    gaps = passes.count_gaps()
-    n_rows, causes = gaps.pop("rows"), []
-    for field, counts in gaps.items():
-        for i in np.flatnonzero(counts):
-            column = schema.columns[i] if field == "x" else None
-            what = "missing or infinite"
-            if column and column.kind == "text":
-                what = "blank, or a level that training did not see,"
-            name = repr(column.name) if column else f"the {field}"
-            causes.append((counts[i], f"{name} is {what} in {counts[i]:,}"))
-    causes.sort(key=lambda cause: -cause[0])
-    more = [f"and so are {len(causes) - _CAUSES:,} more columns"] if causes[_CAUSES:] else []
-    return n_rows, "; ".join([text for _, text in causes[:_CAUSES]] + more)

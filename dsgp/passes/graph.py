@@ -75,6 +75,13 @@ class Passes:
         blocks = self.reduce(list, cost=0)
         return Rows.join(blocks) if blocks else Rows(np.empty((0, 0)), number=np.empty(0, int))
 
+    @property
+    def may_drop(self) -> bool:
+        """Whether a row to be predicted could be left out: some of its gaps are not filled in."""
+        source = self.source
+        unfilled = len(self._imputed) < len(source.schema.columns)
+        return self.drop and (unfilled or source.has_variance or source.has_exposure)
+
     def count_dropped(self, n_used: int) -> int:
         """The rows left out for a missing value, if a job saw `n_used`. Others had no weight."""
         if not self.source.has_weight or n_used == self.n_rows:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from dsgp.data.schema import Column, Schema
-from dsgp.preparation.encoders import Encoder, Indicators, Number
+from dsgp.preparation.encoders import Encoder, Ignored, Indicators, Number
 from dsgp.preparation.longitude import Latitude, Longitude
 from dsgp.rows import Rows
 
@@ -85,6 +85,12 @@ class Encoding:
         first = len(self.names) - len(self.blanks)
         flags = {i: [first + k] for k, group in enumerate(self.blanks) for i in group}
         return {c.name: self.inputs_of(i) + flags.get(i, []) for i, c in enumerate(self.columns)}
+
+    @cached_property
+    def ignored(self) -> set[str]:
+        """The names of the columns that have no effect, whatever they hold."""
+        pairs = zip(self.columns, self.encoders, strict=True)
+        return {column.name for column, each in pairs if isinstance(each, Ignored)}
 
     def inputs_of(self, position: int) -> list[int]:
         """The inputs that the encoder of the column at this position makes."""

@@ -39,7 +39,7 @@ def column_of(data, known=None, **options):
     if ref.field.lazy:
         values = ref.field.array.compute(scheduler="sync")[:, ref.at]
     else:
-        values = ref.field.read(0, ref.field.n_rows)[:, ref.at]
+        values = np.concatenate(list(ref.batches()))
     text = ref.column.levels
     return ref.column, [None if v != v else text[int(v)] if text else v for v in values.tolist()]
 

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from datetime import UTC
 from functools import cache
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
+from dsgp.data.levels import recode
 from dsgp.data.readers.fields import (
     BATCH_VALUES,
     Dataset,
@@ -16,9 +18,9 @@ from dsgp.data.readers.fields import (
     MemoryField,
     Options,
     Ref,
+    as_numbers,
     join,
     overlaps,
-    recode,
 )
 from dsgp.data.schema import DURATION, Column, Role
 from dsgp.extras import require
@@ -29,6 +31,10 @@ def array_field(values: Any, role: str) -> Field:
     if hasattr(values, "tocsr") or hasattr(values, "todense"):
         raise TypeError(f"{role} is sparse, but dense data is required: use {role}.toarray()")
     values = unmasked(values)
+    if values.dtype == object and (zone := _zone_of(values, role)):
+        in_utc = np.frompyfunc(lambda t: t and t.astimezone(UTC).replace(tzinfo=None), 1, 1)
+        field = array_field(in_utc(np.where(values == values, values, None)), role)
+        return field.described(columns=tuple(replace(c, zone=zone) for c in field.columns))
     if values.dtype.kind in "OSUT":
         values = _from_objects(values, role)
     if values.ndim == 0 or (role == "X" and values.ndim == 1 and values.dtype.kind in "biuf"):
@@ -68,6 +74,17 @@ def unmasked(values: Any) -> np.ndarray:
     if hasattr(values, "filled") and values.dtype.kind in "mM":
         return values.filled(np.array("NaT", values.dtype))
     return np.asarray(values)
+
+
+def _zone_of(objects: np.ndarray, role: str) -> str:
+    """Their time zone as `Column.zone` has it, which NumPy would drop. "" if they have none."""
+    if not any(getattr(value, "tzinfo", None) for value in objects.flat):
+        return ""
+    present = (value for value in objects.flat if value is not None and value == value)
+    zones = {str(getattr(value, "tzinfo", None) or "") for value in present}
+    if "" in zones:
+        raise ValueError(f"{role} has times with a zone beside other values: pass a data frame")
+    return min(zones - {"UTC"}, default="UTC")
 
 
 def _from_objects(values: np.ndarray, role: str) -> np.ndarray:
@@ -136,21 +153,21 @@ class Arrays(Dataset):
         return [column.name for column in field.columns] if field.info.named else [array]
 
     def columns(self, names: Sequence[str], known: Mapping[str, Column]) -> list[list[Ref]]:
-        parsed = cache(lambda field: with_text_parsed(field, self.options, known))
+        parsed = cache(lambda field: with_text_parsed(field, self.options, known).refs)
         found = [self._refs(name) for name in names]
         self.rows_per_file = next((ref.field.rows_per_file for refs in found for ref in refs), ())
-        return [[Ref(parsed(field), at) for field, at in refs] for refs in found]
+        return [[parsed(ref.field)[ref.at] for ref in refs] for refs in found]
 
     def _refs(self, name: str) -> list[Ref]:
         return [self._inner[name]] if name in self._inner else self.field(name).refs
 
     def verbatim(self, name: str) -> Iterator[np.ndarray]:
-        (field, at), *others = self._refs(name)
+        (field, at, column, _), *others = self._refs(name)
         if others:
             raise ValueError(f"cannot keep {name!r}, which has several columns")
-        column, step = field.columns[at], max(BATCH_VALUES // len(field.columns), 1)
+        step = max(BATCH_VALUES // len(field.columns), 1)
         for start in range(0, field.n_rows, step):
-            values = field.verbatim(start, min(start + step, field.n_rows))[:, at]
+            values = field.read(start, min(start + step, field.n_rows))[:, at]
             if column.levels:  # a converted store holds positions among them, and times as seconds
                 values = np.array([*column.levels, None])[np.nan_to_num(values, nan=-1).astype(int)]
             elif column.kind == "time" and values.dtype.kind == "f":
@@ -193,13 +210,9 @@ class Stacked(Field):
         self.info = replace(first.info, n_rows=self.edges[-1], columns=columns)
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return join([self._read(self.pieces[i], *r) for i, *r in overlaps(self.edges, start, stop)])
-
-    def verbatim(self, start: int, stop: int) -> np.ndarray:
-        if any(column.levels for column in self.columns):
-            return self.read(start, stop)
-        found = overlaps(self.edges, start, stop)
-        return join([self.pieces[i].verbatim(first, last) for i, first, last in found])
+        found = [self._read(self.pieces[i], *r) for i, *r in overlaps(self.edges, start, stop)]
+        alike = len({values.dtype for values in found}) == 1
+        return join(found if alike else [as_numbers(values) for values in found])
 
     @property
     def rows_per_file(self) -> list[int]:  # type: ignore[override]

@@ -13,11 +13,11 @@ from dsgp.data.readers.fields import (
     FieldInfo,
     MemoryField,
     Options,
-    as_numbers,
+    as_rows,
     join,
     overlaps,
 )
-from dsgp.data.readers.zarr.guards import arrays_in, guarded
+from dsgp.data.readers.zarr.guards import guarded, locations_in
 from dsgp.data.storage import cache
 
 
@@ -25,8 +25,8 @@ class DaskField(Field):
     lazy = True
 
     def __init__(self, array: Any, label: str, options: Options, name: str = "") -> None:
-        if found := arrays_in(array):
-            array, self.locations = guarded(array, options), [each.location for each in found]
+        self.locations = locations_in(array)
+        array = guarded(array, options) if self.locations else array
         if np.isnan(array.shape).any():
             array = array.copy().compute_chunk_sizes()
         if array.dtype.kind in "OSUT":
@@ -42,9 +42,6 @@ class DaskField(Field):
             return cache.block((self._token, i), lambda: [_rows(self.array.blocks[i].compute())])
 
         return join([block(i)[first:last] for i, first, last in overlaps(self.edges, start, stop)])
-
-    def verbatim(self, start: int, stop: int) -> np.ndarray:
-        return unmasked(self.array[start:stop].compute()).reshape(stop - start, -1)
 
     def graph(self) -> dict[Any, Any]:
         array = self.array
@@ -64,7 +61,7 @@ class DaskField(Field):
 
 
 def _rows(block: Any) -> np.ndarray:
-    return as_numbers(unmasked(block))
+    return as_rows(unmasked(block))
 
 
 def _gather(like: MemoryField, wanted: list[tuple[int, int, int]], *blocks: Any) -> Field:

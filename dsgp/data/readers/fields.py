@@ -6,12 +6,10 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dsgp.data.levels import LevelIndex
 from dsgp.data.schema import DURATION, Column, Kind, Role
 from dsgp.data.storage.location import Location
 
@@ -19,6 +17,9 @@ from dsgp.data.storage.location import Location
 BATCH_VALUES = 2**20
 #: What an index with no name is called once pandas or Dask has saved it.
 _UNNAMED_INDEX = re.compile(r"|Unnamed: \d+|__\w+__")
+
+#: A picklable function from a column's (n,) float64 values to others.
+Conversion = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -90,8 +91,8 @@ class FieldInfo:
 class Field(ABC):
     """An array, or some columns of a table.
 
-    It reads as real numbers: a time is UTC seconds, text is the position among its column's
-    levels, and a missing value is NaN.
+    Text reads as the position among its column's levels, and a missing value as NaN. Times and
+    durations read as seconds, or as NumPy's own types, which `as_numbers` turns into seconds.
     """
 
     info: FieldInfo
@@ -128,16 +129,15 @@ class Field(ABC):
         """A (stop - start, columns) array."""
 
     def batches(self) -> Iterator[np.ndarray]:
-        """All rows, in pieces of bounded size."""
+        """All rows as numbers, in pieces of bounded size."""
         size = max(BATCH_VALUES // max(len(self.columns), 1), 1)
-        return (self.read(i, min(i + size, self.n_rows)) for i in range(0, self.n_rows, size))
-
-    def verbatim(self, start: int, stop: int) -> np.ndarray:
-        """What `read` gives, but with stored times and durations still as NumPy's."""
-        return self.read(start, stop)
+        for start in range(0, self.n_rows, size):
+            yield as_numbers(self.read(start, min(start + size, self.n_rows)))
 
     def cut(self, start: int, stop: int) -> Any:
         """What a task needs to read these rows: a field, or a Dask task that makes one."""
+        if self.in_memory and stop > start:
+            return MemoryField(self.read(start, stop), self.info, start)
         return self
 
     def graph(self) -> dict[Any, Any]:
@@ -154,18 +154,30 @@ class Field(ABC):
 
     @property
     def refs(self) -> list["Ref"]:
-        return [Ref(self, i) for i in range(len(self.columns))]
+        return [Ref(self, at, column) for at, column in enumerate(self.columns)]
 
 
 class Ref(NamedTuple):
-    """One column of a field."""
+    """The column at position `at` of a field, after some conversions."""
 
     field: Field
     at: int
+    #: What it holds once it is converted.
+    column: Column
+    conversions: tuple[Conversion, ...] = ()
 
-    @property
-    def column(self) -> Column:
-        return self.field.columns[self.at]
+    def converted(self, column: Column, *conversions: Conversion) -> "Ref":
+        return Ref(self.field, self.at, column, (*self.conversions, *conversions))
+
+    def batches(self) -> Iterator[np.ndarray]:
+        """All its values, in pieces of bounded size."""
+        return (apply(self.conversions, batch[:, self.at]) for batch in self.field.batches())
+
+
+def apply(conversions: Sequence[Conversion], values: np.ndarray) -> np.ndarray:
+    for conversion in conversions:
+        values = conversion(np.asarray(values, np.float64))
+    return values
 
 
 class MemoryField(Field):
@@ -181,14 +193,7 @@ class MemoryField(Field):
         return cls(values, FieldInfo.of_array(label, name, values.shape, values.dtype))
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return as_numbers(self.verbatim(start, stop))
-
-    def verbatim(self, start: int, stop: int) -> np.ndarray:
         return as_rows(np.asarray(self.values[start - self.first : stop - self.first]))
-
-    def cut(self, start: int, stop: int) -> Field:
-        values = np.asarray(self.values[start - self.first : stop - self.first])
-        return MemoryField(values, self.info, start)
 
 
 class Dataset(ABC):
@@ -241,10 +246,9 @@ class Dataset(ABC):
         """Add an array that must be lined up by its coordinates, and give its name in its place."""
         return value
 
+    @abstractmethod
     def survey(self) -> list[Field]:
         """A field for everything held, each with as many rows as it has."""
-        found = (ref for name in self.names for ref in self.columns([name], {})[0])
-        return list(dict.fromkeys(ref.field for ref in found))
 
 
 class Table(Dataset):
@@ -320,14 +324,3 @@ def side_by_side(columns: Sequence[np.ndarray]) -> np.ndarray:
         for i, column in enumerate(columns):
             out[first : first + size, i] = column[first : first + size]
     return out
-
-
-@lru_cache(maxsize=16)  # it is needed for every batch, and there may be a million levels
-def _recoding(levels: tuple[str, ...], wanted: tuple[str, ...]) -> np.ndarray:
-    return np.array([*map(LevelIndex(wanted).code, levels), np.nan])
-
-
-def recode(codes: np.ndarray, levels: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
-    """Positions among `levels` as positions among `wanted`, or NaN for what is not there."""
-    table = _recoding(tuple(levels), tuple(wanted))
-    return table[np.nan_to_num(codes, nan=-1).astype(np.intp)]

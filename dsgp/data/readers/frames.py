@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dsgp.data.readers.fields import Field, FieldInfo, MemoryField, Options, Ref, Table
+from dsgp.data.readers.zarr.guards import locations_in
 from dsgp.data.schema import Column
 from dsgp.extras import require
 
@@ -90,6 +91,10 @@ class ArrowFrame(Frame):
 
 class DaskFrame(Frame):
     """One pass over the partitions finds their lengths, and the kinds and levels of any text."""
+
+    def __init__(self, frame: Any, label: str, options: Options) -> None:
+        super().__init__(frame, label, options)
+        self.locations = locations_in(frame)
 
     def verbatim(self, name: str) -> Iterator[Any]:
         key, in_index = self._keys_of([name])[0]

@@ -12,7 +12,7 @@ import numpy as np
 
 from dsgp import forking
 from dsgp.data.readers.arrays import Arrays
-from dsgp.data.readers.fields import BATCH_VALUES, Field, FieldInfo, Options, as_numbers
+from dsgp.data.readers.fields import BATCH_VALUES, Field, FieldInfo, Options
 from dsgp.data.storage import cache
 from dsgp.data.storage.location import Fingerprint, Location
 from dsgp.data.storage.spill import Block
@@ -75,9 +75,6 @@ class RawField(Field):
         self.info = FieldInfo.of_array(label, name, shape, self.dtype, str(self.dtype))
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return as_numbers(self.verbatim(start, stop))
-
-    def verbatim(self, start: int, stop: int) -> np.ndarray:
         width, n = len(self.columns), stop - start
         if self.by_column:
             columns = [self._values(i * self.n_rows + start, n) for i in range(width)]
@@ -110,7 +107,7 @@ class _RecordField(RawField):
         super().__init__(file, f"member {name!r} of {label}", name, member, offset)
         self.dtype, self.name = records, name
 
-    def verbatim(self, start: int, stop: int) -> np.ndarray:
+    def read(self, start: int, stop: int) -> np.ndarray:
         values = self._values(start, stop - start)[self.name]
         return values.reshape(stop - start, len(self.columns))
 
@@ -148,9 +145,9 @@ class _NpzField(RawField):
         start = io.BytesIO(location.attempt(lambda: next(self._pieces(2**16), b"")))
         super().__init__(None, label, name, _header(start, label), start.tell())
 
-    def verbatim(self, start: int, stop: int) -> np.ndarray:
+    def read(self, start: int, stop: int) -> np.ndarray:
         self.cut(start, stop)
-        return self._location.attempt(partial(super().verbatim, start, stop))
+        return self._location.attempt(partial(super().read, start, stop))
 
     def cut(self, start: int, stop: int) -> RawField:
         with self._unpacking:

@@ -13,7 +13,6 @@ import pyarrow as pa
 from dsgp.data.readers.fields import (
     BATCH_VALUES,
     Field,
-    MemoryField,
     Options,
     read_blocks,
     side_by_side,
@@ -71,11 +70,6 @@ class ParsedField(Field):
             )
 
         return cache.block((self.token, first), pieces)
-
-    def cut(self, start: int, stop: int) -> Field:
-        if self.in_memory and stop > start:
-            return MemoryField(self.read(start, stop), self.info, start)
-        return self
 
 
 def parse(

@@ -7,12 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from dsgp.data.readers.fields import BATCH_VALUES, Field, Ref, side_by_side
+from dsgp.data.readers.fields import (
+    BATCH_VALUES,
+    Conversion,
+    Field,
+    Ref,
+    apply,
+    as_numbers,
+    side_by_side,
+)
 from dsgp.data.schema import Schema
 from dsgp.data.source import Part, Range, Rows, Source
 from dsgp.data.storage import cache
 
-Pick = tuple[int, int]  # a position in `fields`, and a column of that field
+#: A `Ref` as a task gets it: a position in `fields`, a column of that field, and its conversions.
+Pick = tuple[int, int, tuple[Conversion, ...]]
 
 
 class FieldSource(Source):
@@ -20,6 +29,7 @@ class FieldSource(Source):
 
     def __init__(self, schema: Schema, columns: Mapping[str, Sequence[Ref] | float]) -> None:
         refs = {name: group for name, group in columns.items() if isinstance(group, Sequence)}
+        self.refs = refs
         self.fields = list(dict.fromkeys(ref.field for group in refs.values() for ref in group))
         self.schema, self.n_rows = schema, self.fields[0].n_rows
         for field in self.fields:
@@ -29,7 +39,10 @@ class FieldSource(Source):
                     f"{self.n_rows:,} rows, but {field.label} has {field.n_rows:,}"
                 )
         position = {field: i for i, field in enumerate(self.fields)}
-        self.picks = {name: [(position[f], at) for f, at in group] for name, group in refs.items()}
+        self.picks = {
+            name: [(position[r.field], r.at, r.conversions) for r in group]
+            for name, group in refs.items()
+        }
         self.constants = {name: value for name, value in columns.items() if name not in refs}
         self.has_variance = "variance" in columns
         self.has_weight, self.has_exposure = "weight" in columns, "exposure" in columns
@@ -44,7 +57,7 @@ class FieldSource(Source):
         size = max(size // step, 1) * step if step <= 2 * size else size
         edges = [start, *range(start - start % size + size, stop, size), stop]
         for first, last in pairwise(edges if stop > start else []):
-            blocks = [field.read(first, last) for field in self.fields]
+            blocks = [as_numbers(field.read(first, last)) for field in self.fields]
             arrays = {name: np.full(last - first, value) for name, value in self.constants.items()}
             for name, picks in self.picks.items():
                 values = _gather(blocks, picks)
@@ -54,7 +67,7 @@ class FieldSource(Source):
     def parts(self, ranges: Sequence[Range]) -> tuple[dict[Any, Any], list[Any]]:
         bare = copy(self)
         bare.fields, bare.grid, bare.dataset, bare.locations, bare.files = [], None, None, (), ()
-        bare.options = None
+        bare.options, bare.refs = None, {}
         cuts: list[Any] = [(*r, *(field.cut(*r) for field in self.fields)) for r in ranges]
         if self.readable:
             return {}, [_part(bare, *cut) for cut in cuts]
@@ -69,7 +82,7 @@ class FieldSource(Source):
     def locate(self, role: str, row: int, column: int = 0) -> str:
         if role not in self.picks:
             return super().locate(role, row, column)
-        i, at = self.picks[role][column]
+        i, at, _ = self.picks[role][column]
         return self.fields[i].where(row, at)
 
     def shaped(self, values: Any, name: str) -> Any:
@@ -78,10 +91,10 @@ class FieldSource(Source):
 
 def _gather(blocks: Sequence[np.ndarray], picks: Sequence[Pick]) -> np.ndarray:
     """Columns of the fields' `blocks`, in C order and float64. Adjacent ones are not copied."""
-    (i, left), n = picks[0], len(picks)
-    if list(picks) == [(i, at) for at in range(left, left + n)]:
+    (i, left, _), n = picks[0], len(picks)
+    if list(picks) == [(i, at, ()) for at in range(left, left + n)]:
         return np.ascontiguousarray(blocks[i][:, left : left + n], np.float64)
-    return side_by_side([blocks[i][:, at] for i, at in picks])
+    return side_by_side([apply(conversions, blocks[i][:, at]) for i, at, conversions in picks])
 
 
 def _part(bare: FieldSource, start: int, stop: int, *fields: Field) -> Part:

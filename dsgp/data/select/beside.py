@@ -37,12 +37,12 @@ def columns_beside(source: Source, given: Any, argument: str) -> list[Ref]:
         refs = [ref for each in found for ref in each]
     if (n_rows := refs[0].field.n_rows) != source.n_rows:
         raise ValueError(f"{argument} has {n_rows:,} rows, but the data has {source.n_rows:,}")
-    return as_declared({"x": refs}, options)["x"]
+    return [as_declared(ref, options) for ref in refs]
 
 
-def _named(source: Source, names: Sequence[str], argument: str) -> list[Ref]:
+def _named(source: Any, names: Sequence[str], argument: str) -> list[Ref]:
     """An input is taken as it is already read. That includes x0, x1, ... of a bare array."""
-    inputs = dict(zip((c.name for c in source.schema.columns), _refs(source)["x"], strict=True))
+    inputs = dict(zip((c.name for c in source.schema.columns), source.refs["x"], strict=True))
     if not (others := [name for name in names if name not in inputs]):
         return [inputs[name] for name in names]
     if source.dataset is None:
@@ -55,10 +55,5 @@ def _named(source: Source, names: Sequence[str], argument: str) -> list[Ref]:
 def with_columns(source: Any, **columns: Sequence[Ref]) -> Source:
     """The source, with these columns in further fields of its `Rows`."""
     joined = copy(source)
-    FieldSource.__init__(joined, source.schema, _refs(source) | source.constants | columns)
+    FieldSource.__init__(joined, source.schema, source.refs | source.constants | columns)
     return joined
-
-
-def _refs(source: Any) -> dict[str, list[Ref]]:
-    picks = source.picks.items()
-    return {name: [Ref(source.fields[i], at) for i, at in group] for name, group in picks}

@@ -1,6 +1,6 @@
 """`as_source`: opens what a user passed, and binds each role to the columns that fill it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,8 @@ from dsgp.data.readers.formats import column_labels, open_any
 from dsgp.data.schema import KIND_WORDS, ROLES, Column, Role, Schema
 from dsgp.data.select import matching
 from dsgp.data.select.assemble import FieldSource
-from dsgp.data.select.conversions import Refs, as_declared
+from dsgp.data.select.conversions import as_declared
+from dsgp.data.select.matching import Refs
 from dsgp.data.select.opening import Data, Names, check_names, column_names, is_words, listing
 from dsgp.data.select.roles import choose_roles, named_inputs
 from dsgp.data.source import MemorySource, Rows, Source
@@ -41,11 +42,13 @@ def as_source(
     labels: bool = False,
     row_for_row: bool = False,
     noisy: bool = True,
+    ignored: Collection[str] = (),
 ) -> Source:
     """Whatever a user passed, as rows. `schema` is that of the fitted model, if there is one.
 
     With `labels`, the target may be text. `row_for_row` keeps a table's empty rows, as is always
-    done where there is no target. Without `noisy`, the known variance is not read.
+    done where there is no target. Without `noisy`, the known variance is not read. Nor are
+    the model's `ignored` inputs, which are given as zeros.
     """
     if isinstance(X, Source):
         return X
@@ -71,9 +74,10 @@ def as_source(
     constants = {r: _constant(r, v) for r, v in values.items() if r != "y" and _is_scalar(v)}
     values = {role: value for role, value in values.items() if role not in constants}
 
+    inputs = [name for name in inputs if name not in ignored] or inputs
     refs = _bind(opened, inputs, values, options, schema, labels)
     if schema:
-        refs = matching.in_trained_order(refs, schema, opened.label)
+        refs = matching.in_trained_order(refs, schema, opened.label, ignored)
     else:
         picked = data.x is not None or not getattr(opened, "positional", True)
         schema = matching.new_schema(refs, inputs if picked else [], labels, data.real_values)
@@ -160,7 +164,7 @@ def _bind(
             beside = open_beside(value, opened, role, options, labels and role == "y")
             refs[role] = _all_columns(beside, role, schema, labels)
         _check_role(refs[role], role, labels)
-    return as_declared(refs, options)
+    return {role: [as_declared(r, options, role == "x") for r in refs[role]] for role in refs}
 
 
 def _known(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dsgp.data.readers.fields import Dataset, Field
+from dsgp.data.readers.fields import Dataset, Field, Options, apply
 from dsgp.data.readers.formats import open_any
 from dsgp.data.select.conversions import as_declared
 from dsgp.data.select.opening import Data
@@ -19,21 +19,19 @@ def describe(data: Any) -> dict[str, Any]:
     data = Data.of(data)
     opened = open_any(data.source, "X", replace(data.options, lenient=True))
     fields = opened.survey() if isinstance(opened, Dataset) else [opened]
-    refs = as_declared({"x": [ref for field in fields for ref in field.refs]}, data.options)["x"]
-    fields = list(dict.fromkeys(ref.field for ref in refs))
     return {
         "source": opened.label,
         "rows": max((field.n_rows for field in fields), default=0),
         "target": getattr(opened, "target", None),
-        "columns": [column for field in fields for column in _columns(field)],
+        "columns": [column for field in fields for column in _columns(field, data.options)],
     }
 
 
-def _columns(field: Field) -> list[dict[str, Any]]:
-    width = len(field.columns)
+def _columns(field: Field, options: Options) -> list[dict[str, Any]]:
+    refs, width = [as_declared(ref, options) for ref in field.refs], len(field.columns)
     missing, low, high = np.zeros(width, int), np.full(width, np.nan), np.full(width, np.nan)
     for batch in field.batches():
-        values = batch.T.astype(np.float64, "C")
+        values = np.array([apply(ref.conversions, batch[:, ref.at]) for ref in refs], float)
         bad = ~np.isfinite(values)
         values[bad] = np.nan
         missing += bad.sum(axis=1)
@@ -43,7 +41,7 @@ def _columns(field: Field) -> list[dict[str, Any]]:
         )
 
     records = []
-    for i, column in enumerate(field.columns):
+    for i, column in enumerate(ref.column for ref in refs):
         record: dict[str, Any] = {"name": column.name, "kind": column.kind, "rows": field.n_rows}
         record |= {"missing": int(missing[i]), "storage": field.info.layout}
         if column.name in field.info.problems:

@@ -1,16 +1,21 @@
 """What a model remembers of its data, and the one place where later data is held against it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from dsgp.data import units
-from dsgp.data.readers.fields import Options, Ref, recode
+from dsgp.data.levels import level_codes, missing_numbers, recode
+from dsgp.data.readers.fields import Options, Ref
 from dsgp.data.schema import DURATION, KIND_WORDS, ROLES, Column, Role, Schema
-from dsgp.data.select.conversions import Conversion, Refs, converted, level_codes, missing_numbers
+from dsgp.data.select.conversions import blank_and_scale, look_up
 from dsgp.data.select.opening import absent, listing
+
+#: The columns of the inputs, under "x", and of each role that is filled.
+Refs = dict[Role | Literal["x"], list[Ref]]
 
 
 def new_schema(
@@ -59,9 +64,9 @@ def known_inputs(names: Sequence[str], schema: Schema) -> dict[str, Column]:
     return known
 
 
-def in_trained_order(refs: Refs, schema: Schema, label: str) -> Refs:
+def in_trained_order(refs: Refs, schema: Schema, label: str, ignored: Collection[str]) -> Refs:
     """Later data's inputs and targets, in the order of the model's."""
-    refs = refs | {"x": _matched_inputs(refs["x"], schema, label)}
+    refs = refs | {"x": _matched_inputs(refs["x"], schema, label, ignored)}
     if "y" in refs and schema.targets:
         refs["y"] = _matched_targets(refs["y"], schema)
     return refs
@@ -69,12 +74,12 @@ def in_trained_order(refs: Refs, schema: Schema, label: str) -> Refs:
 
 def as_trained(refs: Refs, schema: Schema, label: str) -> Refs:
     """The columns with the schema's units and level codes. What cannot be converted is refused."""
-
-    def conversion(role: Role | Literal["x"], i: int, ref: Ref) -> Conversion | None:
-        trained = schema.columns if role == "x" else schema.columns_in(role)
-        return _conversion(ref, trained[i], role, label) if trained else None
-
-    return converted(refs, conversion)
+    matched = dict(refs)
+    for role, group in refs.items():
+        if trained := schema.columns if role == "x" else schema.columns_in(role):
+            pairs = zip(group, trained, strict=True)
+            matched[role] = [_as_trained(ref, column, role, label) for ref, column in pairs]
+    return matched
 
 
 def _is_named(x: Sequence[Ref]) -> bool:
@@ -90,12 +95,16 @@ def _remembered(ref: Ref, name: str) -> Column:
     return replace(ref.column, name=name, levels=tuple(sorted(ref.column.levels)))
 
 
-def _matched_inputs(x: list[Ref], schema: Schema, label: str) -> list[Ref]:
+def _matched_inputs(
+    x: list[Ref], schema: Schema, label: str, ignored: Collection[str]
+) -> list[Ref]:
     """The model's columns in the model's order: by name if both have names, else by position."""
     if schema.named and _is_named(x):
         by_name = {ref.column.name: ref for ref in x}
         for column in schema.columns:
-            if column.name not in by_name:
+            if column.name in ignored:
+                by_name[column.name] = x[0].converted(column, np.zeros_like)
+            elif column.name not in by_name:
                 raise absent(column.name, list(by_name), label)
         x = [by_name[column.name] for column in schema.columns]
     if len(x) != len(schema.columns):
@@ -123,18 +132,18 @@ def _matched_targets(y: list[Ref], schema: Schema) -> list[Ref]:
     return y
 
 
-def _conversion(ref: Ref, trained: Column, role: str, label: str) -> Conversion | None:
-    """What makes a column's numbers mean what they meant in training. None if they do."""
+def _as_trained(ref: Ref, trained: Column, role: str, label: str) -> Ref:
+    """The column, converted so that its numbers mean what they meant in training."""
     found = ref.column
     codes = level_codes(trained.levels) if found.kind == "number" else None
     if found.kind == trained.kind == "text" and found.levels != trained.levels:
         own = np.arange(len(found.levels))
         codes = np.array([own, recode(own, found.levels, trained.levels)])
     if codes is not None:
-        return Conversion(replace(trained, name=found.name), codes=codes)
+        return ref.converted(trained, partial(look_up, codes))
     if difference := _difference(trained, found):
-        if _is_blank(ref):
-            return None
+        if all(np.isnan(values).all() for values in ref.batches()):
+            return ref  # the type of a column with no values says nothing
         before, now, remedy = difference
         what, where = ("input", label) if role == "x" else (role, ref.field.label)
         name = f"{what} {trained.name!r}" if trained.name else what
@@ -144,8 +153,8 @@ def _conversion(ref: Ref, trained: Column, role: str, label: str) -> Conversion 
     missing = missing_numbers(set(trained.na_values) - set(found.na_values))
     scale = units.ratio(found.unit, trained.unit) or 1.0
     if found.kind != "number" or (not missing and scale == 1):
-        return None
-    return Conversion(replace(found, unit=trained.unit), missing, scale)
+        return ref
+    return ref.converted(trained, partial(blank_and_scale, missing, scale))
 
 
 def _difference(trained: Column, found: Column) -> tuple[str, str, str] | None:
@@ -174,8 +183,3 @@ def _zone_words(zone: str | None) -> str:
 
 def _unit_words(unit: str | None) -> str:
     return "durations" if unit == DURATION else f"values in {unit!r}" if unit else "plain numbers"
-
-
-def _is_blank(ref: Ref) -> bool:
-    """Whether a column has no values. Its stored type then says nothing of what it is for."""
-    return all(np.isnan(batch[:, ref.at]).all() for batch in ref.field.batches())

@@ -26,11 +26,11 @@ DECODING: Any = {
     "decode_timedelta": CFTimedeltaCoder(decode_via_units=False, decode_via_dtype=True),
 }
 EPOCH_UNITS = "seconds since 1970-01-01"
-#: What NetCDF gives for a value that was never written, by type.
+#: What NetCDF gives for a value that was never written, by type. Bytes have no such value.
 UNWRITTEN_FLOAT = 9.969209968386869e36
 UNWRITTEN_INTEGER = {
-    **{"i1": -127, "i2": -32767, "i4": -(2**31) + 1, "i8": -(2**63) + 2},
-    **{"u1": 255, "u2": 65535, "u4": 2**32 - 1, "u8": 2**64 - 2},
+    **{"i2": -32767, "i4": -(2**31) + 1, "i8": -(2**63) + 2},
+    **{"u2": 65535, "u4": 2**32 - 1, "u8": 2**64 - 2},
 }
 #: How xarray stores NaT.
 NOT_A_TIME = -(2**63)
@@ -125,7 +125,7 @@ class Conventions:
         for name in ("_FillValue", "missing_value"):  # left there if xarray was told not to mask
             self.marks += np.ravel(attributes.get(name, [])).tolist()
         has_fill = "_FillValue" in attributes or encoding.get("_FillValue") is not None
-        if self.stored.kind in "iu" and not has_fill and not is_from_zarr(variable):
+        if self.stored.str[1:] in UNWRITTEN_INTEGER and not has_fill and not is_from_zarr(variable):
             self.marks.append(UNWRITTEN_INTEGER[self.stored.str[1:]])
         bounds = tuple(np.ravel(attributes.get("valid_range", [])))
         if len(bounds) != 2:

@@ -20,7 +20,7 @@ from dsgp.data.readers.xarray.cf import (
 from dsgp.data.readers.xarray.fields import StoredVariable, held_field
 from dsgp.data.readers.xarray.grid import Grid, broadcast_rows
 from dsgp.data.readers.xarray.handle import DatasetHandle
-from dsgp.data.readers.zarr.guards import arrays_in, coordinate_guards, guarded
+from dsgp.data.readers.zarr.guards import arrays_in, coordinate_guards, guarded, locations_in
 from dsgp.data.schema import Column
 
 
@@ -42,7 +42,7 @@ class Variables(Dataset):
         if lazily or any(map(is_from_zarr, self.data.variables.values())):
             # zarr lists arrays in the order in which their reads finish.
             self.data = self.data[sorted(self.data.variables, key=str)]
-        self.locations = [found.location for found in self._zarr_arrays]
+        self.locations = locations_in(self.data)
         self.names = [str(name) for name in dict.fromkeys([*self.data.variables, *self.data.dims])]
         self._attached: set[str] = set()
         if "X" in self.data.data_vars and self.data["X"].ndim == 2:

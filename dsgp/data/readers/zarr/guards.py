@@ -7,6 +7,7 @@ data, functions and open files are passed by reference.
 
 import base64
 import io
+import os
 import pickle
 import sys
 from collections.abc import Callable
@@ -58,18 +59,22 @@ class _Walk(pickle.Pickler):
         super().__init__(self.file)
         self.leaves: dict[int, Any] = {}
         self.found: dict[int, Found] = {}
+        #: The absolute paths that are mentioned anywhere in it.
+        self.paths: set[str] = set()
         self._library = ""
-        if "zarr" in sys.modules:
-            self.dump(root)
+        self.dump(root)
 
     def persistent_id(self, part: Any) -> int | None:
+        path = part.path if type(part).__name__ == "OpenFile" else part  # fsspec's
+        if isinstance(path, str) and os.path.isabs(path):  # noqa: PTH117
+            self.paths.add(path)
         if type(part) in _PLAIN or type(part) in _LOOKED_INSIDE:
             return None
         library = type(part).__module__.partition(".")[0]
         if library in ("dask", "xarray") and not isinstance(part, type):
             self._library = library
             return None
-        if isinstance(part, sys.modules["zarr"].Array):
+        if "zarr" in sys.modules and isinstance(part, sys.modules["zarr"].Array):
             self.found[id(part)] = Found(part, self._library == "xarray")
         self.leaves[id(part)] = part
         return id(part)
@@ -77,6 +82,13 @@ class _Walk(pickle.Pickler):
 
 def arrays_in(lazy: Any) -> list[Found]:
     return list(_Walk(lazy).found.values())
+
+
+def locations_in(lazy: Any) -> list[Location]:
+    """The zarr arrays and local files that a Dask or xarray object reads, or was read from."""
+    walk = _Walk(lazy)
+    files = [Location(path) for path in walk.paths if os.path.isfile(path)]  # noqa: PTH113
+    return [found.location for found in walk.found.values()] + files
 
 
 def replace_arrays(lazy: T, replacement: Callable[[Found], Any]) -> T:

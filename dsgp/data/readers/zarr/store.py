@@ -1,6 +1,5 @@
 """zarr arrays and groups, however they are chunked."""
 
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -12,14 +11,14 @@ import numpy as np
 import zarr
 from zarr.storage import MemoryStore
 
+from dsgp.data.levels import missing_numbers
 from dsgp.data.readers.arrays import Arrays
 from dsgp.data.readers.fields import (
     Dataset,
     Field,
     FieldInfo,
-    MemoryField,
     Options,
-    as_numbers,
+    as_rows,
     read_blocks,
 )
 from dsgp.data.readers.zarr.access import StoreRef
@@ -41,7 +40,7 @@ _VALID_RANGE = {"valid_range", "valid_min", "valid_max"}
 
 class ZarrField(Field):
     def __init__(self, ref: StoreRef, array: Any, options: Options) -> None:
-        missing = _numbers_among(options.missing_in(array.basename))
+        missing = missing_numbers(options.missing_in(array.basename))
         self.stored = stored = StoredArray(ref, array, options, missing)
         self.in_memory = isinstance(ref.held, MemoryStore)
         layout = f"{array.dtype}, chunks of {stored.chunks}"
@@ -73,10 +72,6 @@ class ZarrField(Field):
         ]
         return strips[0] if len(strips) == 1 else np.concatenate(strips, axis=1)
 
-    def verbatim(self, start: int, stop: int) -> np.ndarray:
-        box = (slice(start, stop), slice(0, len(self.columns)))
-        return self.stored[box[: self.stored.ndim]].reshape(stop - start, -1)
-
     def _block(self, left: int, first: int) -> cache.Block:
         rows, width = self.block
         box = first, min(first + rows, self.n_rows), left, min(left + width, len(self.columns))
@@ -85,29 +80,18 @@ class ZarrField(Field):
 
     def _read(self, start: int, stop: int, left: int, right: int) -> np.ndarray:
         box = (slice(start, stop), slice(left, right))
-        return as_numbers(self.stored[box[: self.stored.ndim]])
-
-    def cut(self, start: int, stop: int) -> Field:
-        if self.in_memory and stop > start:
-            return MemoryField(self.read(start, stop), self.info, start)
-        return self
+        return as_rows(self.stored[box[: self.stored.ndim]])
 
     def where(self, row: int, column: int) -> str:
         key = self.stored.absent_key((row, column))
         return super().where(row, column) + (f" (chunk {key} is not in the store)" if key else "")
 
 
-def _numbers_among(texts: tuple[str, ...]) -> list[float]:
-    numbers = []
-    for text in texts:
-        with suppress(ValueError):
-            numbers.append(float(text))
-    return numbers
-
-
 def _with_attributes(info: FieldInfo, attributes: Any) -> FieldInfo:
     """The array with the columns that dsgp recorded when it wrote it, or else with its CF units."""
     record = attributes.get("dsgp") or {}
+    if not isinstance(record, dict):  # a prediction's arrays have the version alone
+        record = {"version": record}
     if record.get("version", STORE_VERSION) > STORE_VERSION:
         raise ValueError(f"{info.label} was written by a newer dsgp: upgrade dsgp to read it")
     if "columns" in record:
