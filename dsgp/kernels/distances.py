@@ -24,14 +24,15 @@ class ScaledPoints:
     def __init__(self, a: np.ndarray, lengths: Any) -> None:
         self.a = a.copy()  # (m, D)
         self.scale = np.ones(a.shape[1]) / lengths
-        self._centre_on(a.sum(axis=0) / max(len(a), 1))
+        self.centre = a.sum(axis=0) / max(len(a), 1)
+        self._place((a - self.centre) * self.scale)
         if self.max_norm > _FAR_POINT**2:
-            self._centre_on(np.median(a, axis=0))
+            self.centre = np.median(a, axis=0)
+            self._place(self.scaled(a))
         self._expansions: dict[Any, np.ndarray] = {}
 
-    def _centre_on(self, centre: np.ndarray) -> None:
-        self.centre = centre
-        self.u = self.scaled(self.a)
+    def _place(self, u: np.ndarray) -> None:
+        self.u = u
         self.norms = np.einsum("ij,ij->i", self.u, self.u)  # (m,) |u|^2
         self.max_norm = float(self.norms.max(initial=1.0))
 

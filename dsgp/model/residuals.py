@@ -1,6 +1,6 @@
 """What is left in a fit's residuals: likeness of neighbours, far targets, and unused inputs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,8 @@ _EXTREMES, _PAIRS = 32, 2048
 _POOL, _FEW_DIMENSIONS, _MOST_DIMENSIONS = 2**17, 3, 8
 #: A coordinate is ignored if its spread is below this share of the widest one's.
 _NARROW = 1e-3
+#: An input is switched off below this share of the greatest inverse lengthscale.
+_SWITCHED_OFF = 0.1
 #: Residuals are clipped at this quantile of their size, so that a few cannot make a correlation.
 _CLIP = 0.98
 #: Neighbours are alike at this correlation, if it is this many standard errors above zero.
@@ -120,7 +122,11 @@ def _closest_pairs(kernel: Kernel, x: np.ndarray, scale: np.ndarray) -> Iterable
     """
     from scipy.spatial import KDTree
 
-    for coordinates in (kernel.embed, lambda rows: rows / scale)[: 1 + (x.shape[1] > 1)]:
+    sensitivity = kernel.sensitivity(len(scale)) * scale
+    metrics: list[Callable[[np.ndarray], np.ndarray]] = [kernel.embed]
+    if sensitivity.min() < _SWITCHED_OFF * sensitivity.max():
+        metrics.append(lambda rows: rows / scale)
+    for coordinates in metrics:
         spread = Hint.of(coordinates(x[:_BLOCK])).spread
         widest = np.argsort(-spread)[:_MOST_DIMENSIONS]
         widest = widest[spread[widest] > _NARROW * spread.max()]
