@@ -20,7 +20,7 @@ from dsgp.passes import Passes
 from dsgp.passes.reductions import random_keys
 from dsgp.rows import Rows
 from dsgp.sums import added
-from dsgp.training.adjust import SharedStart
+from dsgp.training.adjust import SharedStart, shared_start_for
 from dsgp.training.checkpoint import Checkpoint
 from dsgp.training.controls import Controls
 from dsgp.training.data import SCAN_SIZE, Reader
@@ -29,8 +29,6 @@ from dsgp.training.settings import Settings
 MAX_TARGETS = 1000
 #: The driver's sample has this many values. If that is all of them, the source is read only once.
 _SAMPLE_VALUES = 2**23
-#: The shared fit has one row in this many, but at least this many for each inducing coordinate.
-_THINNING, _ROWS_A_VALUE = 4, 16
 
 
 def fit_targets(
@@ -53,8 +51,8 @@ def fit_targets(
         source = MemorySource(sample.replace(number=None), schema)
 
     train, starts = None, previous.models if previous else [None] * count
-    if not previous and SharedStart.suits(settings):
-        train = _shared_start(sample, source, settings, controls, client).train
+    if not previous and (kind := shared_start_for(settings)):
+        train = _shared_start(kind, sample, source, settings, controls, client).train
     models = [
         fit(
             one_target(source, p), settings, _own_controls(controls, p, count), client, start, train
@@ -82,23 +80,24 @@ def _survey(passes: Passes, share: float) -> tuple[Rows, int]:
 def _draw(share: float, blocks: Iterable[Rows]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for rows in blocks:
-        drawn, each = (
-            rows.take(random_keys(rows.number, 0) < share),
-            (~np.isnan(rows.y)).sum(axis=0),
-        )
+        drawn = rows.take(random_keys(rows.number, 0) < share)
+        each = np.count_nonzero(~np.isnan(rows.y), axis=0)
         found = added(found, {"sample": [drawn], "rows": len(rows), "each": each})
     return found
 
 
 def _shared_start(
-    sample: Rows, source: Source, settings: Settings, controls: Controls, client: Any
+    kind: type[SharedStart],
+    sample: Rows,
+    source: Source,
+    settings: Settings,
+    controls: Controls,
+    client: Any,
 ) -> SharedStart:
     """A fit to some of the sample, with half of any time limit, and a noise of its own."""
-    approximation, size = settings.approximation, settings.inducing_count(source.n_rows)
-    n_values = size * sample.x.shape[1] * approximation.has_inducing
-    wanted = max(
-        source.n_rows // _THINNING, _ROWS_A_VALUE * n_values, approximation.race_rows(size)
-    )
+    whole = sample.take(~np.isnan(sample.y).any(axis=1))
+    sample = whole if 2 * len(whole) > len(sample) else sample  # a gap adds noise to the sum
+    wanted = kind.rows_needed(settings, source.n_rows, sample.x.shape[1])
     rows = sample.take(np.argsort(random_keys(sample.number, 1))[:wanted])
     rows = Rows(rows.x, _mixture(rows.y), weight=rows.weight)
     model = fit(
@@ -109,7 +108,7 @@ def _shared_start(
         None,
     )
     report, parameters = model.report, replace(model.posterior.parameters, inducing=model.inducing)
-    return SharedStart(
+    return kind(
         parameters,
         model.encoding.names,
         report.target_variance,

@@ -6,12 +6,14 @@ import numpy as np
 from scipy import special
 
 from dsgp.approximations import Parameters, Posterior
-from dsgp.training import choices, staged
+from dsgp.training import choices, staged, vecchia
 from dsgp.training.controls import Controls, Record, Result
 from dsgp.training.data import TrainingData
 from dsgp.training.detail import within_groups
 from dsgp.training.settings import Settings
 
+#: The shared fit has one row in this many, but at least this many for each inducing coordinate.
+_THINNING, _ROWS_A_VALUE = 4, 16
 #: A target's sample is such that its usual iterations take this share of one full fit's work.
 _USUAL_ITERATIONS, _WORK_SHARE = 10, 1 / 16
 #: It stops after this many iterations, or when this many have gained less than this a row.
@@ -20,7 +22,7 @@ _ITERATIONS, _WINDOW, _LEAST_GAIN = 50, 2, 1e-3
 _LONG = 5
 #: Residuals depend on an input if, on this many rows, they differ between this many ranges of it
 #: at this significance.
-_TEST_ROWS, _BINS, _SIGNIFICANCE = 4096, 8, 1e-5
+_TEST_ROWS, _BINS, _SIGNIFICANCE = 2048, 8, 1e-5
 
 
 @dataclass(frozen=True)
@@ -36,56 +38,61 @@ class SharedStart:
 
     @staticmethod
     def suits(settings: Settings) -> bool:
-        """Whether there is a kernel to learn, under a likelihood that a mixture also has."""
-        plain = (
-            settings.method != "vecchia"
-            and settings.noises == ["gaussian"]
-            and settings.target_transform is None
-        )
-        return plain and settings.max_iter != 0 and "kernel" not in settings.held
+        """Whether a mixture has the targets' likelihood."""
+        return settings.noises == ["gaussian"] and settings.target_transform is None
+
+    @staticmethod
+    def rows_needed(settings: Settings, n_rows: int, n_inputs: int) -> int:
+        """For the shared fit."""
+        approximation, size = settings.approximation, settings.inducing_count(n_rows)
+        n_values = size * n_inputs * approximation.has_inducing
+        return max(n_rows // _THINNING, _ROWS_A_VALUE * n_values, approximation.race_rows(size))
 
     def train(
         self, settings: Settings, data: TrainingData, controls: Controls, warm: bool
     ) -> Result:
-        """Adjust the parameters on a sample, then condition on all rows.
+        """A target that the shared parameters turn out not to suit is fitted from scratch."""
+        if data.preparation.encoding.names == self.input_names:
+            scale, held = data.hint.variance / self.target_variance, "noise" in settings.held
+            noise = settings.noise_variance if held else scale * self.parameters.noise_variance
+            start = replace(
+                settings,
+                kernel=self.parameters.kernel.scaled(scale),
+                noise_variance=noise,
+                max_iter=min(settings.max_iter or _ITERATIONS, _ITERATIONS),
+            )
+            result = self._adjusted(start, data, replace(controls, checkpoint=None, callback=None))
+            if not _misses_an_input(result.posterior.coarse(), data.transformed(result.transform)):
+                return result._replace(
+                    stop_reason=self.stop_reason, n_iter=self.n_iter, history=self.history
+                )
+        return self._from_scratch(settings, data, controls, warm)
 
-        A target that they do not suit is fitted from scratch.
-        """
-        if data.preparation.encoding.names != self.input_names:
-            return choices.train(settings, data, controls, warm)
-        scale, noise = data.hint.variance / self.target_variance, settings.noise_variance
-        start = replace(
-            settings,
-            method="vfe" if settings.method == "svgp" else settings.method,
-            kernel=self.parameters.kernel.scaled(scale),
-            noise_variance=noise
-            if "noise" in settings.held
-            else scale * self.parameters.noise_variance,
-            inducing=self.parameters.inducing,
-            max_iter=min(settings.max_iter or _ITERATIONS, _ITERATIONS),
-        )
+    _from_scratch = staticmethod(choices.train)
+
+    def _adjusted(self, start: Settings, data: TrainingData, controls: Controls) -> Result:
+        """Adjust the parameters on a sample, then condition on all rows."""
         scores: list[float] = []
 
         def levelled_out(record: Record) -> bool:
             scores.append(record["objective_per_row"])
             return len(scores) > _WINDOW and scores[-1] - scores[-1 - _WINDOW] < _LEAST_GAIN
 
-        quiet = replace(controls, checkpoint=None, callback=levelled_out)
-        sample = data.subset(slice(self._affordable_rows(settings, data)))
-        result = staged.train(start, sample, quiet, True)
-        if _misses_an_input(result.posterior, data):
-            return choices.train(settings, data, controls, warm)
-        if sample.n_rows < data.n_rows:
-            found = result.posterior.parameters
-            end = replace(
-                start,
-                kernel=found.kernel,
-                inducing=found.inducing + data.preparation.trend.origin,
-                noise_variance=found.noise_variance,
-                max_iter=0,
-            )
-            result = staged.train(end, data, quiet, True)
-        return Result(result.posterior, self.stop_reason, self.n_iter, self.history)
+        method = "vfe" if start.method == "svgp" else start.method
+        start = replace(start, method=method, inducing=self.parameters.inducing)
+        sample = data.subset(slice(self._affordable_rows(start, data)))
+        result = staged.train(start, sample, replace(controls, callback=levelled_out), True)
+        if sample.n_rows == data.n_rows:
+            return result
+        found = result.posterior.parameters
+        end = replace(
+            start,
+            kernel=found.kernel,
+            inducing=found.inducing + data.preparation.trend.origin,
+            noise_variance=found.noise_variance,
+            max_iter=0,
+        )
+        return staged.train(end, data, controls, True)
 
     def _affordable_rows(self, settings: Settings, data: TrainingData) -> int:
         approximation, size = settings.approximation, len(self.parameters.inducing)
@@ -100,14 +107,42 @@ class SharedStart:
         return rows
 
 
+class VecchiaSharedStart(SharedStart):
+    """The kernel's structure is shared. Each target chooses its transform, noise and neighbours."""
+
+    @staticmethod
+    def suits(settings: Settings) -> bool:
+        return settings.target_transform in (None, "auto")
+
+    @staticmethod
+    def rows_needed(settings: Settings, n_rows: int, n_inputs: int) -> int:
+        """All, since thinning would hide short ranges."""
+        return n_rows
+
+    _from_scratch = staticmethod(vecchia.train)
+
+    def _adjusted(self, start: Settings, data: TrainingData, controls: Controls) -> Result:
+        return vecchia.train(replace(start, tol=start.tol or _LEAST_GAIN), data, controls, True)
+
+
+def shared_start_for(settings: Settings) -> type[SharedStart] | None:
+    """None if the targets must be fitted one by one, or there is no kernel to learn."""
+    kind = VecchiaSharedStart if settings.method == "vecchia" else SharedStart
+    learns = settings.max_iter != 0 and "kernel" not in settings.held
+    return kind if learns and kind.suits(settings) else None
+
+
 def _misses_an_input(posterior: Posterior, data: TrainingData) -> bool:
     """Whether the residuals, or their sizes, depend on an input that is switched off.
 
     No gradient would bring that input back. The test is a one-way analysis of variance.
     """
     rows, scale = data.sample.take(slice(_TEST_ROWS)), data.hint.scale
+    off = posterior.parameters.kernel.sensitivity(len(scale)) * scale < 1 / _LONG
+    if not off.any():
+        return False
     residuals = rows.y - posterior.mean(rows.x)
-    for x in rows.x.T[posterior.parameters.kernel.sensitivity(len(scale)) * scale < 1 / _LONG]:
+    for x in rows.x.T[off]:
         bins = np.searchsorted(np.sort(x), x) * _BINS // len(x)
         for values in (residuals, np.abs(residuals)):
             (within, count), total = within_groups(bins, values), len(x) * values.var()
