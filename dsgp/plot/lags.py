@@ -49,7 +49,7 @@ def variogram(
         The names or positions of the columns in which distance is measured. By default the
         longitude and latitude if there are any, and else every input.
     """
-    model, passes = gp._model, gp._targets(X, y, y_variance, client)
+    model, passes = gp._single_model, gp._targets(X, y, y_variance, client)
     if model.likelihood.target != "number":
         raise ValueError("a variogram is for a model of a number, not of classes or counts")
     inputs = _inputs(model, columns)
