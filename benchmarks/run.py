@@ -9,7 +9,17 @@ from benchmarks import drawing, report
 from benchmarks.bench import Bench
 from benchmarks.command import parser_for
 
-SECTIONS = ("cluster", "evaluation", "floor", "prediction", "fits", "quality", "sweep", "features")
+SECTIONS = (
+    "cluster",
+    "evaluation",
+    "floor",
+    "prediction",
+    "fits",
+    "quality",
+    "sweep",
+    "features",
+    "forecast",
+)
 
 
 def run(name, options):

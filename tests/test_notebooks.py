@@ -35,6 +35,13 @@ found = pd.DataFrame(log).T.mean()
 assert found["updated", "rmse"] < found["forecast", "rmse"]
 assert abs(found["updated", "coverage95"] - 0.95) < 0.03
 """,
+    "5": """
+assert 0.88 < covered < 0.995 and np.all(np.abs(found["mean"] - actual) < 3 * found["std"])
+assert abs(warm.mean() - (truth > 27).mean()) < 3 * warm.std()
+""",
+    "6": """
+assert rmse.forecast < rmse.last_week / 2 and covered > 0.88
+""",
 }
 
 

@@ -17,6 +17,7 @@ from dsgp.kernels.transforms.base import Transformed
 from dsgp.kernels.transforms.categorical import Categorical
 from dsgp.kernels.transforms.periodic import Periodic
 from dsgp.kernels.transforms.projected import Projected
+from dsgp.kernels.transforms.seasonal import Seasonal
 from dsgp.kernels.transforms.sphere import Sphere
 from dsgp.kernels.transforms.warped import Warped
 
@@ -36,6 +37,7 @@ __all__ = [
     "Profile",
     "Projected",
     "RationalQuadratic",
+    "Seasonal",
     "Sphere",
     "SquaredExponential",
     "Stationary",

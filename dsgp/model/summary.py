@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from dsgp.display import printable
-from dsgp.kernels import Kernel
+from dsgp.kernels import Kernel, Seasonal
 from dsgp.model.advice import STOP_REASONS, notes
 from dsgp.model.diagnosis import relevance
 from dsgp.model.fitted import Model
 from dsgp.model.several import Several, each_target
+from dsgp.training.cycles import PERIODS
 
 Row = tuple[str, ...]
 
@@ -127,6 +128,8 @@ def _chosen(model: Model) -> str:
 def _kernel_words(kernel: Kernel) -> list[str]:
     """For each part of the kernel, the innermost first."""
     own = _KERNEL_WORDS.get(type(kernel).__name__)
+    if isinstance(kernel, Seasonal):
+        own = ", ".join(f"a {name} cycle" for name, p in PERIODS.items() if p in kernel.periods)
     inner = [words for _, part in kernel._parts() for words in _kernel_words(part)]
     return [*inner, own] if own else inner
 

@@ -131,7 +131,10 @@ def _contradicts(before: Posterior, after: Posterior, rows: Rows) -> bool:
     from_others = after.predictive(rows, 0.0, True, left_out=True, strict=False)
     for found in (before.predictive(rows, 0.0, True), from_others):
         misses = np.count_nonzero(np.abs(found.cdf(rows.y) - 0.5) > _INTERVAL / 2)
-        too_many = special.bdtrc(misses - 1, len(rows), _USUAL_MISSES) < _SIGNIFICANCE
+        # Rows that predict one another, as in a forecast, miss together. So they count as fewer.
+        share = min(np.mean(from_others.variance / found.variance), 1)
+        chance = special.betainc(share * misses, share * (len(rows) - misses) + 1, _USUAL_MISSES)
+        too_many = misses > 0 and chance < _SIGNIFICANCE
         if too_many or np.mean((rows.y - found.mean) ** 2 / found.variance) > _FAR_OFF**2:
             return True
     return False

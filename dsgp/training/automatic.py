@@ -7,6 +7,7 @@ from dsgp.kernels import Kernel
 from dsgp.preparation import Encoding
 from dsgp.training.candidates import SHAPES, Candidate
 from dsgp.training.controls import Controls, Status
+from dsgp.training.cycles import Cycles
 from dsgp.training.data import TrainingData
 from dsgp.training.holdout import Holdout
 from dsgp.training.settings import MOST_AUTO_INDUCING, Settings
@@ -77,6 +78,12 @@ def _with_kernel(settings: Settings, data: TrainingData, controls: Controls) -> 
     for smoothness in reversed(range(len(SHAPES) - 1)):
         if not improves(replace(candidate, smoothness=smoothness)):
             break
+    # Random rows hardly show what a cycle is worth to a forecast, so one that does no harm is kept.
+    if (cycles := Cycles.find(candidate, data.hint)) and not controls.out_of_time():
+        kernel = replace(cycles, smoothness=len(SHAPES) - 1).start(data.hint)
+        trial = holdout.trial(lambda fold: replace(small, kernel=kernel))
+        if not best.clearly_beats(trial):
+            return _starting_at(trial.parameters[0], settings, data)
     if not best.clearly_beats(plain) or best.squared_error.mean() > plain.squared_error.mean():
         return settings
     return _starting_at(best.parameters[0], settings, data)

@@ -29,6 +29,7 @@ TRANSFORMED = [
     K.Warped(K.Anisotropic(K.Matern52(ard=False)), columns=[2, 0]),
     K.Sphere(K.Matern32() + K.Linear(), lon=0, lat=2),
     K.Sphere(K.Warped(K.Anisotropic(K.Matern52())), lon=2, lat=1),
+    K.Seasonal(K.Matern32() + K.Matern52(columns=[0, 2]), [1.5, 4], time=2),
     K.Categorical(),
     K.Warped(K.Categorical(columns=1) * K.Matern32(columns=[0, 2])),
 ]

@@ -18,6 +18,7 @@ from dsgp.training.settings import Settings
 from dsgp.training.vecchia.learner import Learner
 from dsgp.training.vecchia.pool import left_out
 from dsgp.training.vecchia.search import Search
+from dsgp.training.vecchia.seasons import with_cycles
 from dsgp.training.vecchia.validation import Trial
 
 #: With nothing to choose by, a model has this many neighbours and inducing points.
@@ -38,7 +39,10 @@ def train(settings: Settings, data: TrainingData, controls: Controls, warm: bool
         best = search.start()
         learner.outcome = "max_iter" if settings.max_iter == 0 else "fixed"
         learns = False
-    best = _sizes(settings, search, best, choose=learns and search.may_choose)
+    best = _neighbours(settings, search, best, choose=learns and search.may_choose)
+    if learns and best.candidate and "kernel" not in settings.held and search.may_choose:
+        best = with_cycles(search, best)
+    best = _inducing(settings, search, best, choose=learns and search.may_choose)
     if learns:
         best = search.on_all_rows(best)
 
@@ -69,12 +73,13 @@ def _search(settings: Settings, search: Search, warm: bool) -> Trial:
     return search.polish(best)
 
 
-def _sizes(settings: Settings, search: Search, best: Trial, choose: bool) -> Trial:
-    """The trial with its final counts of neighbours and of inducing points."""
+def _neighbours(settings: Settings, search: Search, best: Trial, choose: bool) -> Trial:
     if settings.n_neighbors != "auto":
-        best = replace(best, n_neighbors=int(settings.n_neighbors))
-    else:
-        best = search.neighbours(best) if choose else replace(best, n_neighbors=_NEIGHBOURS)
+        return replace(best, n_neighbors=int(settings.n_neighbors))
+    return search.neighbours(best) if choose else replace(best, n_neighbors=_NEIGHBOURS)
+
+
+def _inducing(settings: Settings, search: Search, best: Trial, choose: bool) -> Trial:
     if settings.n_inducing != "auto":
         return search.with_inducing(best, int(settings.n_inducing))
     automatic = choose and isinstance(settings.inducing, str)

@@ -92,7 +92,7 @@ class Pool:
         levels = [(self.dense, most_rows * (1 - _THIN_SHARE if sizes else 1))]
         for size in sizes:
             thinned = without_copies(self.data.sample.take(slice(size)))
-            levels.append((self._screened(thinned), most_rows * _THIN_SHARE / len(sizes)))
+            levels.append((self.screened(thinned), most_rows * _THIN_SHARE / len(sizes)))
         groups: list[Blocks] = []
         for rows, share in levels:
             rows = rows.take(~np.isin(rows.number, np.append(unseen, self.outliers)))
@@ -104,7 +104,7 @@ class Pool:
             )
         return groups
 
-    def _screened(self, rows: Rows) -> Rows:
+    def screened(self, rows: Rows) -> Rows:
         """If there are outliers, the rows whose targets lie within the range of the inliers."""
         if not len(self.outliers):
             return rows

@@ -58,7 +58,7 @@ class Search:
         self.settings, self.learner = settings, learner
         self.pool = Pool.of(data, data.sample)
         #: Of the targets in their own units.
-        self._spread = replace(self.pool, data=data.transformed(None)).spread
+        self.spread = replace(self.pool, data=data.transformed(None)).spread
 
     @property
     def may_choose(self) -> bool:
@@ -69,7 +69,7 @@ class Search:
     def start(self, stretch: float | None = None, pool: Pool | None = None) -> Trial:
         """The plain kernel at start values. `stretch` is its lengthscale in standard deviations."""
         pool, given = pool or self.pool, self.settings
-        hint, encoding = self._hint(pool), pool.data.preparation.encoding
+        hint, encoding = self.hint(pool), pool.data.preparation.encoding
         stretch = stretch or np.sqrt(np.count_nonzero(hint.spread) or 1)
         hint = replace(hint, stretch=np.full(len(hint.spread), stretch))
         candidate = Candidate.plain(encoding) if given.automatic_kernel else None
@@ -124,7 +124,7 @@ class Search:
         if not forced and plain_score < _TRANSFORM_GAIN:
             return best
         found = self.refit("transform", self._with_power(best, power), _SOME, 15)
-        change = Gain.of(best.errors, found.errors, self._spread)
+        change = Gain.of(best.errors, found.errors, self.spread)
         return found if forced or change.mean + change.error > -_TRANSFORM_LOSS else best
 
     def refine_power(self, best: Trial) -> Trial:
@@ -236,7 +236,7 @@ class Search:
         trend: str = "zero",
     ) -> Trial:
         name = name or (trial.candidate.name if trial.candidate else "given")
-        data, hint, limits = trial.pool.data, self._hint(trial.pool), (iterations, tol)
+        data, hint, limits = trial.pool.data, self.hint(trial.pool), (iterations, tol)
         found = self.learner.optimise(
             (stage, name), trial.parameters, blocks, data, hint, limits, trend
         )
@@ -251,13 +251,13 @@ class Search:
         given = self.settings.n_neighbors
         return n_neighbors if given == "auto" else min(max(int(given), 16), n_neighbors)
 
-    def _hint(self, pool: Pool) -> Hint:
+    def hint(self, pool: Pool) -> Hint:
         hint = pool.data.hint
         return replace(hint, variance=pool.spread**2) if len(pool.outliers) else hint
 
     def _as(self, trial: Trial, candidate: Candidate, rescale: bool = False) -> Trial:
         """The trial's values in another structure. A smoother shape needs shorter lengthscales."""
-        kernel: Kernel = candidate.start(self._hint(trial.pool), trial.parameters.kernel)
+        kernel: Kernel = candidate.start(self.hint(trial.pool), trial.parameters.kernel)
         if rescale and trial.candidate:
             kernel = _rescaled(kernel, candidate.smoothness - trial.candidate.smoothness)
         return replace(
@@ -265,11 +265,11 @@ class Search:
         )
 
     def _beats(self, new: Trial, old: Trial, least: float, errors: float = 1.0) -> bool:
-        return self.may_choose and gain(old, new, self._spread).clearly_over(least, errors)
+        return self.may_choose and gain(old, new, self.spread).clearly_over(least, errors)
 
     def _outliers_matter(self, clean: Trial, everyone: Pool, rows: Rows) -> bool:
         old, new = (trial.errors_of(rows) for trial in (replace(clean, pool=everyone), clean))
-        return Gain.of(old, new, self._spread).clearly_over(_OUTLIER_GAIN, 0.5)
+        return Gain.of(old, new, self.spread).clearly_over(_OUTLIER_GAIN, 0.5)
 
     def _best_power(self, trial: Trial, blocks: list[Blocks]) -> tuple[float, float]:
         """The best power at the trial's correlations, and its gain per row over a power of 1.

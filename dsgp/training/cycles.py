@@ -1,0 +1,100 @@
+"""Daily, weekly and yearly cycles: how they are found, and the kernel that has them."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from dsgp.kernels import Hint, Kernel, Seasonal, Sphere
+from dsgp.training.candidates import SHAPES, Candidate
+
+_DAY = 86_400.0
+PERIODS = {"daily": _DAY, "weekly": 7 * _DAY, "yearly": 365.2425 * _DAY}
+#: A cycle must come round about this many times, with this many distinct times in each.
+_LEAST_TURNS, _LEAST_TIMES = 1.9, 3
+#: The harmonics that are looked at. A week that changes the shape of its days shows beside the 7th.
+_HARMONICS = 1, 2, 3, 6, 8
+#: Each is compared with this many frequencies on either side.
+_NEARBY = 8
+#: A harmonic is real if it has this many times their median power.
+_PEAK = 20.0
+#: The start of the cycles' term and of the departures from it: each one's share of the variance,
+#: and its lengthscale along time in shortest periods.
+_STARTS = (0.8, 300.0), (0.1, 1.0)
+#: The start of a lengthscale round a cycle's circle, in periods.
+_ROUND_CIRCLE = 1.0
+#: The other inputs start at this many standard deviations.
+_STRETCH = 5.0
+
+
+@dataclass(frozen=True)
+class Cycles(Candidate):
+    """A term that has the cycles and drifts slowly, plus a rougher one for departures from it."""
+
+    n_inputs: int = 1
+    time: int = 0
+    found: tuple[str, ...] = ()
+
+    @classmethod
+    def find(cls, plain: Candidate, hint: Hint) -> Self | None:
+        """The cycles of the first time column that has any."""
+        y = np.clip(hint.y, *np.quantile(hint.y, [0.01, 0.99]))
+        for time in np.flatnonzero(hint.is_time).tolist():
+            times = hint.x[:, time] - hint.x[:, time].mean()
+            if times.any():
+                rest = y - y.mean() - times * (times @ y) / (times @ times)
+                found = tuple(name for name, p in PERIODS.items() if _has_cycle(times, rest, p))
+                if found:
+                    return cls(globe=plain.globe, n_inputs=len(hint.spread), time=time, found=found)
+        return None
+
+    @property
+    def periods(self) -> tuple[float, ...]:
+        return tuple(PERIODS[name] for name in self.found)
+
+    @property
+    def name(self) -> str:
+        return f"{super().name}, with {' and '.join(self.found)} cycles"
+
+    def kernel(self) -> Kernel:
+        plain = tuple(range(self.n_inputs - bool(self.globe)))  # the globe is one column
+        terms = SHAPES[self.smoothness]() + SHAPES[max(self.smoothness - 1, 0)](columns=plain)
+        periods = [f"{period}s" for period in self.periods]
+        if not self.globe:
+            return Seasonal(terms, periods, self.time)
+        return Sphere(Seasonal(terms, periods, self._time_after(3)), *self.globe)
+
+    def start(self, hint: Hint, fitted: Kernel | None = None) -> Kernel:
+        """It takes no values from a kernel without cycles."""
+        kernel = super().start(replace(hint, stretch=np.full(len(hint.spread), _STRETCH)))
+        values = kernel.values()
+        names = [name for name in values if name.endswith("lengthscale")]
+        for name, (share, along_time) in zip(names, _STARTS, strict=True):
+            lengths = values[name] = values[name].copy()
+            lengths[self._time_after(1) if self.globe else self.time] = along_time * self.periods[0]
+            values[name.replace("lengthscale", "variance")] = share * hint.variance
+        values[names[0]][-len(self.found) :] = _ROUND_CIRCLE
+        return kernel.with_values(values)
+
+    def _time_after(self, globe_width: int) -> int:
+        """The time's position once the globe has been put first."""
+        return globe_width + self.time - sum(d < self.time for d in self.globe or ())
+
+
+def _has_cycle(times: np.ndarray, y: np.ndarray, period: float) -> bool:
+    """Whether the periodogram has a peak at one of the period's harmonics.
+
+    The frequencies nearby are the baseline, since a series with no cycle also has more power at
+    some frequencies than at others.
+    """
+    turns = np.ptp(times) / period
+    phases = len(np.unique(np.round(times / period * 1000) % 1000))
+    if turns < _LEAST_TURNS or phases < _LEAST_TIMES:
+        return False
+    offsets = np.linspace(1 / turns, max(0.1, _NEARBY / turns), _NEARBY)
+    for harmonic in (h for h in _HARMONICS if 2 * h < phases):
+        frequencies = harmonic + np.concatenate([[0], offsets, -offsets[offsets < harmonic]])
+        power = np.abs(np.exp(np.outer(2j * np.pi * frequencies / period, times)) @ y) ** 2
+        if power[0] > _PEAK * np.median(power[1:]):
+            return True
+    return False

@@ -1,0 +1,84 @@
+"""The step of a Vecchia fit that tries a kernel with cycles.
+
+The likelihood of a dense series rewards little but the next reading. So the cycles' term is learned
+from a thin sample, and is then held while the others are learned at the full density.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dsgp.kernels import Kernel, Sum
+from dsgp.training.candidates import Candidate
+from dsgp.training.cycles import Cycles
+from dsgp.training.vecchia.pool import without_copies
+from dsgp.training.vecchia.search import Search
+from dsgp.training.vecchia.validation import Gain, Trial
+
+#: The rows of the thin sample, and the rows' worth of blocks at the full density.
+_THIN, _DENSE = 2560, 4096
+_ITERATIONS, _TOLERANCE = 40, 2e-4
+#: The positions in `SHAPES` that are tried for the cycles' term.
+_SMOOTHNESSES = 0, 2
+#: A forecast needs neighbours from many earlier cycles.
+_NEIGHBOURS = 128
+#: Of this many random rows, one period in this many is held out, and this many rows are scored.
+_JUDGED, _ONE_IN, _SCORED = 2**15, 5, 768
+#: In a single series, the gain at rows between others counts this much beside that across a period.
+_SERIES_WEIGHT = 0.25
+
+
+def with_cycles(search: Search, best: Trial) -> Trial:
+    """A trial with cycles, if the sample shows any and they predict better. Otherwise `best`."""
+    data = best.pool.data
+    cycles = Cycles.find(Candidate.plain(data.preparation.encoding), data.hint)
+    if not cycles:
+        return best
+    times, spread = data.hint.x[:, cycles.time], best.pool.spread
+    weight = _SERIES_WEIGHT if len(np.unique(times)) > len(times) / 2 else 1.0
+    plain, plain_errors, best_gain = best, _errors_across_periods(best, cycles), 0.0
+    for smoothness in _SMOOTHNESSES:
+        found = _learned(search, plain, replace(cycles, smoothness=smoothness))
+        near = Gain.of(plain.errors, found.errors, search.spread)
+        gain = Gain.of(plain_errors, _errors_across_periods(found, cycles), spread)
+        gain += Gain(weight * near.mean, weight * near.error)
+        if search.may_choose and gain.clearly_over(0.0) and gain.mean > best_gain:
+            best, best_gain = found, gain.mean
+    return best
+
+
+def _learned(search: Search, plain: Trial, cycles: Cycles) -> Trial:
+    pool, hint = plain.pool, search.hint(plain.pool)
+    thin = replace(
+        pool, dense=pool.screened(without_copies(pool.data.sample.take(slice(-_THIN, None))))
+    )
+    start = search.start(pool=pool).parameters
+    count = _NEIGHBOURS if search.settings.n_neighbors == "auto" else plain.n_neighbors
+    trial = Trial(thin, cycles, replace(start, kernel=cycles.start(hint)), -np.inf, count)
+    trial = replace(search.refit("cycles", trial, _THIN, _ITERATIONS, _TOLERANCE), pool=pool)
+    if len(pool.dense) <= _THIN:
+        return trial
+    learned = trial.parameters
+    held = replace(trial, parameters=replace(learned, kernel=_with_cycles_held(learned.kernel)))
+    trial = search.refit("last", held, _DENSE, _ITERATIONS, _TOLERANCE)
+    return replace(trial, parameters=learned.with_values(trial.parameters.values()))
+
+
+def _with_cycles_held(kernel: Kernel) -> Kernel:
+    if isinstance(kernel, Sum):
+        return kernel.with_attributes(k1=kernel.k1.with_attributes(fixed=kernel.k1.learned))
+    return kernel.with_attributes(kernel=_with_cycles_held(vars(kernel)["kernel"]))
+
+
+def _errors_across_periods(trial: Trial, cycles: Cycles) -> np.ndarray:
+    """At rows of whole periods that are held out, or of tenths of the span if those are shorter."""
+    pool = trial.pool
+    rows = pool.screened(pool.data.sample.take(slice(_JUDGED)))
+    times = rows.x[:, cycles.time] - rows.x[:, cycles.time].min()
+    held = times // min(cycles.periods[0], times.max() / (2 * _ONE_IN)) % _ONE_IN == _ONE_IN - 1
+    scored = rows.take(held).take(slice(_SCORED))
+    if not len(scored):
+        return np.empty(0)
+    rest = replace(pool, dense=without_copies(rows.take(~held)))
+    mean = rest.posterior(trial.parameters, trial.n_neighbors).mean(scored.x)
+    return scored.y - pool.centre - mean
