@@ -10,8 +10,8 @@ from dsgp.training.candidates import SHAPES, Candidate
 
 _DAY = 86_400.0
 PERIODS = {"daily": _DAY, "weekly": 7 * _DAY, "yearly": 365.2425 * _DAY}
-#: A cycle must come round about this many times, with this many distinct times in each.
-_LEAST_TURNS, _LEAST_TIMES = 1.9, 3
+#: A cycle must come round about this many times, and is divided into this many places.
+_LEAST_TURNS, _PLACES = 1.9, 1000
 #: The harmonics that are looked at. A week that changes the shape of its days shows beside the 7th.
 _HARMONICS = 1, 2, 3, 6, 8
 #: Each is compared with this many frequencies on either side.
@@ -48,6 +48,14 @@ class Cycles(Candidate):
                     return cls(globe=plain.globe, n_inputs=len(hint.spread), time=time, found=found)
         return None
 
+    def with_another(self, times: np.ndarray) -> list[Self]:
+        """This with each further cycle that the times could show, but the periodogram did not."""
+        further = [n for n, p in PERIODS.items() if n not in self.found and _harmonics(times, p)]
+        return [
+            replace(self, found=tuple(n for n in PERIODS if n in (*self.found, name)))
+            for name in further
+        ]
+
     @property
     def periods(self) -> tuple[float, ...]:
         return tuple(PERIODS[name] for name in self.found)
@@ -60,9 +68,8 @@ class Cycles(Candidate):
         plain = tuple(range(self.n_inputs - bool(self.globe)))  # the globe is one column
         terms = SHAPES[self.smoothness]() + SHAPES[max(self.smoothness - 1, 0)](columns=plain)
         periods = [f"{period}s" for period in self.periods]
-        if not self.globe:
-            return Seasonal(terms, periods, self.time)
-        return Sphere(Seasonal(terms, periods, self._time_after(3)), *self.globe)
+        kernel = Seasonal(terms, periods, self._time_column)
+        return Sphere(kernel, *self.globe) if self.globe else kernel
 
     def start(self, hint: Hint, fitted: Kernel | None = None) -> Kernel:
         """It takes no values from a kernel without cycles."""
@@ -71,14 +78,15 @@ class Cycles(Candidate):
         names = [name for name in values if name.endswith("lengthscale")]
         for name, (share, along_time) in zip(names, _STARTS, strict=True):
             lengths = values[name] = values[name].copy()
-            lengths[self._time_after(1) if self.globe else self.time] = along_time * self.periods[0]
+            lengths[self._time_column] = along_time * self.periods[0]
             values[name.replace("lengthscale", "variance")] = share * hint.variance
         values[names[0]][-len(self.found) :] = _ROUND_CIRCLE
         return kernel.with_values(values)
 
-    def _time_after(self, globe_width: int) -> int:
-        """The time's position once the globe has been put first."""
-        return globe_width + self.time - sum(d < self.time for d in self.globe or ())
+    @property
+    def _time_column(self) -> int:
+        """The time's position once any globe has been put first, as one column."""
+        return self.time + 1 - sum(d < self.time for d in self.globe) if self.globe else self.time
 
 
 def _has_cycle(times: np.ndarray, y: np.ndarray, period: float) -> bool:
@@ -88,13 +96,16 @@ def _has_cycle(times: np.ndarray, y: np.ndarray, period: float) -> bool:
     some frequencies than at others.
     """
     turns = np.ptp(times) / period
-    phases = len(np.unique(np.round(times / period * 1000) % 1000))
-    if turns < _LEAST_TURNS or phases < _LEAST_TIMES:
-        return False
     offsets = np.linspace(1 / turns, max(0.1, _NEARBY / turns), _NEARBY)
-    for harmonic in (h for h in _HARMONICS if 2 * h < phases):
+    for harmonic in _harmonics(times, period):
         frequencies = harmonic + np.concatenate([[0], offsets, -offsets[offsets < harmonic]])
         power = np.abs(np.exp(np.outer(2j * np.pi * frequencies / period, times)) @ y) ** 2
         if power[0] > _PEAK * np.median(power[1:]):
             return True
     return False
+
+
+def _harmonics(times: np.ndarray, period: float) -> list[int]:
+    """Those that the times can show: they have over twice as many places in the cycle."""
+    places = len(np.unique(np.round(times / period * _PLACES) % _PLACES))
+    return [h for h in _HARMONICS if 2 * h < places and np.ptp(times) > _LEAST_TURNS * period]

@@ -97,6 +97,15 @@ def test_a_daily_cycle_is_forecast(model, tmp_path):
     assert "a daily cycle" in " ".join(gp.summary().split())
 
 
+def test_stations_on_the_globe_have_cycles_too():
+    rng, hours = np.random.default_rng(0), np.arange(120).repeat(3)
+    lon, kind = np.tile([0.0, 20, 40], 120), np.tile(["a", "b", "c"], 120)
+    rows = hourly(np.zeros(120)).iloc[hours].assign(kind=kind, lon=lon, lat=lon / 2)
+    rows["y"] = np.sin(hours * np.pi / 12 + lon / 20) + rng.normal(0, 0.1, 360)
+    gp = dsgp.VecchiaGP(max_iter=8).fit(rows[["kind", "lon", "time", "lat", "y"]][:-72], "y")
+    assert gp.evaluate(rows[-72:])["rmse"] < 0.2
+
+
 def test_a_series_with_no_cycle_loses_nothing():
     rows = hourly(wandering(400, 12))
     assert not isinstance(dsgp.VecchiaGP(max_iter=3).fit(rows, "y").kernel_, Seasonal)

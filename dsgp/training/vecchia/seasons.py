@@ -34,16 +34,25 @@ def with_cycles(search: Search, best: Trial) -> Trial:
     cycles = Cycles.find(Candidate.plain(data.preparation.encoding), data.hint)
     if not cycles:
         return best
-    times, spread = data.hint.x[:, cycles.time], best.pool.spread
+    plain, times = best, data.hint.x[:, cycles.time]
     weight = _SERIES_WEIGHT if len(np.unique(times)) > len(times) / 2 else 1.0
-    plain, plain_errors, best_gain = best, _errors_across_periods(best, cycles), 0.0
-    for smoothness in _SMOOTHNESSES:
-        found = _learned(search, plain, replace(cycles, smoothness=smoothness))
-        near = Gain.of(plain.errors, found.errors, search.spread)
-        gain = Gain.of(plain_errors, _errors_across_periods(found, cycles), spread)
+    across = _errors_across_periods(best, cycles)
+
+    def consider(candidate: Cycles) -> None:
+        nonlocal best, across
+        found = _learned(search, plain, candidate)
+        errors = _errors_across_periods(found, cycles)
+        near = Gain.of(best.errors, found.errors, search.spread)
+        gain = Gain.of(across, errors, plain.pool.spread)
         gain += Gain(weight * near.mean, weight * near.error)
-        if search.may_choose and gain.clearly_over(0.0) and gain.mean > best_gain:
-            best, best_gain = found, gain.mean
+        if search.may_choose and gain.clearly_over(0.0):
+            best, across = found, errors
+
+    for smoothness in _SMOOTHNESSES:
+        consider(replace(cycles, smoothness=smoothness))
+    if isinstance(best.candidate, Cycles):
+        for candidate in best.candidate.with_another(times):
+            consider(candidate)
     return best
 
 
