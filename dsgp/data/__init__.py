@@ -7,8 +7,7 @@ from dsgp.data.select.opening import Data, open_data
 from dsgp.data.source import MemorySource, Part, Range, Rows, Source
 from dsgp.data.storage.staging import check_output
 from dsgp.data.write.conversion import convert
-from dsgp.data.write.netcdf import write_netcdf
-from dsgp.data.write.table import write_table
+from dsgp.data.write.files import write_file
 from dsgp.data.write.zarr_store import ZarrOutput
 
 __all__ = [
@@ -28,6 +27,5 @@ __all__ = [
     "describe",
     "open_data",
     "plain_row",
-    "write_netcdf",
-    "write_table",
+    "write_file",
 ]

@@ -1,5 +1,6 @@
-"""Ranges of rows of an N-dimensional array that is flattened in C order."""
+"""Ranges of rows: as boxes of an array that is flattened in C order, and as parts of pieces."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from math import prod
 
@@ -37,3 +38,13 @@ def row_chunks(shape: Sequence[int], rows: int) -> tuple[tuple[int, ...], list[t
         for first in range(base, base + span, count * inner)
     ]
     return (*[1] * axis, count, *(max(n, 1) for n in shape[axis + 1 :])), ranges
+
+
+def overlaps(edges: Sequence[int], start: int, stop: int) -> list[tuple[int, int, int]]:
+    """Each piece between `edges` that holds some of these rows, and their range within it."""
+    pieces = range(bisect_right(edges, start) - 1, bisect_left(edges, stop))
+    return [
+        (i, max(start, edges[i]) - edges[i], min(stop, edges[i + 1]) - edges[i])
+        for i in pieces
+        if edges[i + 1] > edges[i]
+    ]

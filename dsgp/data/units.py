@@ -4,14 +4,18 @@ import re
 
 from dsgp.data.schema import DURATION
 
-_SECONDS = {DURATION: 1.0, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, DURATION: 1.0}
+_SECONDS |= {"min": 60.0, "h": 3600.0, "d": 86400.0, "week": 604800.0}
 #: Common spellings of a unit, by its symbol.
 _SPELLINGS = {
-    "ms": "milliseconds?",
+    "ns": "nanoseconds?",
+    "us": "microseconds?",
+    "ms": "milliseconds?|msecs?",
     "s": "seconds?|secs?",
     "min": "minutes?|mins?",
     "h": "hours?|hrs?",
     "d": "days?",
+    "week": "weeks",
     "m": "met(er|re)s?",
     "km": "kilomet(er|re)s?",
     "K": "kelvins?|deg(rees?)?_?k",
@@ -43,6 +47,11 @@ def ratio(unit: str | None, wanted: str | None) -> float | None:
     if DURATION in (unit, wanted):
         return None
     return 1.0 if unit == wanted or "" in (unit, wanted) else None
+
+
+def seconds_in(unit: str) -> float | None:
+    """The length of a unit of time, or None for any other unit, and for months and years."""
+    return _SECONDS.get(_symbol(unit))
 
 
 def same_calendar(one: str | None, other: str | None) -> bool:

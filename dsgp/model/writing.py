@@ -8,10 +8,11 @@ from urllib.parse import quote
 
 import numpy as np
 
-from dsgp.data import ZarrOutput, check_output, write_netcdf, write_table
+from dsgp.data import ZarrOutput, check_output, write_file
 from dsgp.data.schema import DURATION
+from dsgp.data.select.opening import as_texts
 from dsgp.data.storage.staging import target_of
-from dsgp.data.write.table import PARQUET_ENDINGS
+from dsgp.data.write.files import FILE_ENDINGS
 from dsgp.likelihoods.one_vs_rest import OneVsRest
 from dsgp.model import file, predict
 from dsgp.model.fitted import Model
@@ -22,9 +23,6 @@ from dsgp.passes import Passes
 from dsgp.passes.reductions import checksum
 from dsgp.rows import Prepare, Rows
 from dsgp.training.settings import digest
-
-#: What writes each format but zarr, by the ending of its name.
-WRITERS = {".nc": write_netcdf} | dict.fromkeys((".csv", *PARQUET_ENDINGS), write_table)
 
 
 class Prediction(NamedTuple):
@@ -143,17 +141,13 @@ def write(
     """
     passes = passes.unprepared if isinstance(passes, TargetPasses) else passes
     source, target = passes.source, target_of(path)
-    keep = (
-        [keep] if isinstance(keep, str) else [str(name) for name in (() if keep is None else keep)]
-    )
-    writer = next(
-        (w for ending, w in WRITERS.items() if target.name.lower().endswith(ending)), None
-    )
-    check_output(target, overwrite, source.locations, folder=not writer)  # before any pass
+    keep = as_texts(keep)
+    is_file = target.name.lower().endswith(FILE_ENDINGS)
+    check_output(target, overwrite, source.locations, folder=not is_file)  # before any pass
     n_unusable = count_unusable(passes)
     job, columns, cost, arguments = prediction
 
-    if writer:
+    if is_file:
 
         def batches() -> Iterator[np.ndarray]:
             done = 0
@@ -162,7 +156,7 @@ def write(
                 done += len(batch)
                 show(done / max(source.n_rows, 1))
 
-        writer(target, columns, batches(), overwrite=overwrite, source=source, keep=keep)
+        write_file(target, columns, batches(), overwrite=overwrite, source=source, keep=keep)
     else:
         rows = passes.reduce(checksum, cost=0) % 2**64  # which also finds a bad row early
         token = digest(

@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 import zarr
 
-from dsgp.data import Rows, ZarrOutput, as_source, describe, open_data, write_table
+from dsgp.data import Rows, ZarrOutput, as_source, describe, open_data, write_file
 from dsgp.data.boxes import boxes, row_chunks
 from tests.data.helpers import assert_rows, problem, read, rows_of
 
@@ -192,7 +192,7 @@ def test_results_are_written_with_their_coordinates():
         output.write(start, stop, Y[start:stop, None])
     output.finish()
     xr.testing.assert_identical(xr.open_zarr("out.zarr").t2m.drop_attrs(deep=False), GRID.t2m)
-    write_table("out.parquet", ["t2m"], np.array_split(Y, 9), overwrite=False, source=source)
+    write_file("out.parquet", ["t2m"], np.array_split(Y, 9), overwrite=False, source=source)
     expected = TABLE[["time", "lat", "lon", "t2m"]]
     pd.testing.assert_frame_equal(pd.read_parquet("out.parquet"), expected, check_dtype=False)
 

@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 import zarr
 
-from dsgp.data import ZarrOutput, as_source, check_output, convert, write_netcdf, write_table
+from dsgp.data import ZarrOutput, as_source, check_output, convert, write_file
 from dsgp.preparation import Encoding
 from tests.data.helpers import assert_rows, problem, read, write_group
 
@@ -111,8 +111,8 @@ def test_no_rows():
     source = as_source(VALUES[:0], target=False)
     output(source=source).finish()
     assert stored().shape == (0, 2)
-    write_table("out.csv", NAMES, [], overwrite=False, source=source)
-    write_netcdf("out.nc", NAMES, [], overwrite=False, source=source)
+    write_file("out.csv", NAMES, [], overwrite=False, source=source)
+    write_file("out.nc", NAMES, [], overwrite=False, source=source)
     assert xr.load_dataset("out.nc")["std"].shape == (0,)
     assert list(pd.read_csv("out.csv")) == NAMES
 
@@ -127,11 +127,11 @@ def test_tables_are_exact_and_all_or_nothing(name):
         raise KeyboardInterrupt
 
     values = np.where(VALUES > 2, np.nan, VALUES)[:1000]
-    write_table(name, NAMES, np.array_split(values, 7), overwrite=False, source=SOURCE)
+    write_file(name, NAMES, np.array_split(values, 7), overwrite=False, source=SOURCE)
     with pytest.raises(FileExistsError, match="overwrite"):
-        write_table(name, NAMES, interrupted(), overwrite=False, source=SOURCE)
+        write_file(name, NAMES, interrupted(), overwrite=False, source=SOURCE)
     with pytest.raises(KeyboardInterrupt):
-        write_table(name, NAMES, interrupted(), overwrite=True, source=SOURCE)
+        write_file(name, NAMES, interrupted(), overwrite=True, source=SOURCE)
     np.testing.assert_array_equal(load()[NAMES], values)
     assert [path.name for path in Path().iterdir()] == [name]
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from dsgp.data import ZarrOutput, as_source, convert, open_data, write_netcdf, write_table
+from dsgp.data import ZarrOutput, as_source, convert, open_data, write_file
 from tests.data.helpers import rows_of, write_group
 
 N = 60
@@ -36,8 +36,9 @@ def write(name, data, keep=(), results=("twice",)):
             output.write(start, stop, values[start:stop])
         output.finish()
     else:
-        writer = write_netcdf if name.endswith(".nc") else write_table
-        writer(name, results, np.array_split(values, 7), overwrite=True, source=source, keep=keep)
+        write_file(
+            name, results, np.array_split(values, 7), overwrite=True, source=source, keep=keep
+        )
     return name
 
 

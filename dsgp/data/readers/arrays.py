@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dsgp.data.boxes import overlaps
 from dsgp.data.levels import recode
 from dsgp.data.readers.fields import (
     BATCH_VALUES,
@@ -20,7 +21,6 @@ from dsgp.data.readers.fields import (
     Ref,
     as_numbers,
     join,
-    overlaps,
 )
 from dsgp.data.schema import DURATION, Column, Role
 from dsgp.extras import require

@@ -1,9 +1,22 @@
-"""What pandas and polars mean by the columns that they hand to Arrow or save as Parquet."""
+"""Arrow tables, and what pandas and polars mean by the columns that they hand to Arrow."""
 
 import json
 from typing import Any
 
 import pyarrow as pa
+
+from dsgp.data.readers.frames import Frame, Key
+
+
+class ArrowFrame(Frame):
+    """An Arrow table, which is how polars frames arrive too."""
+
+    def _headings(self) -> tuple[list[Any], list[str]]:
+        names, index = self.frame.column_names, index_columns(self.frame.schema)
+        return [n for n in names if n not in index], [n for n in names if n in index]
+
+    def _values(self, key: Key) -> Any:
+        return decoded(self.frame[key[0]], self.frame.schema.field(key[0]))
 
 
 def index_columns(schema: pa.Schema) -> dict[str, range | None]:

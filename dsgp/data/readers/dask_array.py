@@ -7,6 +7,7 @@ import numpy as np
 from dask.task_spec import Task, TaskRef
 
 from dsgp.compat import as_tasks
+from dsgp.data.boxes import overlaps
 from dsgp.data.readers.arrays import unmasked
 from dsgp.data.readers.fields import (
     Field,
@@ -15,7 +16,6 @@ from dsgp.data.readers.fields import (
     Options,
     as_rows,
     join,
-    overlaps,
 )
 from dsgp.data.readers.zarr.guards import guarded, locations_in
 from dsgp.data.storage import cache

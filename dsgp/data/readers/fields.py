@@ -2,7 +2,6 @@
 
 import re
 from abc import ABC, abstractmethod
-from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -101,7 +100,7 @@ class Field(ABC):
     lazy = False
     #: Reads that start and stop at multiples of this many rows decode nothing twice.
     step = 1
-    #: The files or stores that it reads, where it stands alone.
+    #: The files or stores that it reads, unless a `Dataset` lists them.
     locations: Sequence[Location] = ()
     #: The rows from each of the first `locations`, if it joins several files.
     rows_per_file: Sequence[int] = ()
@@ -203,10 +202,9 @@ class Dataset(ABC):
     names: list[str]
     #: The files or stores that it reads.
     locations: Sequence[Location] = ()
-    #: The names that the format gives these roles. The chosen target is put here before
-    #: `inputs` or `columns` is called, since the rows of a grid depend on it.
+    #: At first, the target by the format's own convention. The chosen one is put here before
+    #: `inputs` or `columns` is called, since the rows of a grid are the target's points.
     target: str | None = None
-    variance: str | None = None
     #: The `Grid` that the rows were flattened from, known once `columns` has been called.
     grid: Any = None
     #: The rows from each of the first `locations`, if it joins files. Known after `columns` too.
@@ -232,18 +230,17 @@ class Dataset(ABC):
 
     def usual_roles(self) -> dict[Role, list[str]]:
         """The names in each role, by the format's own convention."""
-        usual: dict[Role, str | None] = {"y": self.target, "y_variance": self.variance}
-        return {role: [name] for role, name in usual.items() if name}
+        return {}
 
     def inputs(self) -> list[str]:
         """The names that are inputs unless the caller says otherwise, or gives them a role."""
         return [name for name in self.names if name != self.target]
 
     def match_case(self, wanted: Sequence[str]) -> None:  # noqa: B027
-        """Take on the caller's letter case for names, where the format is loose about it."""
+        """Rename each column that differs only in letter case from a `wanted` name, in a table."""
 
     def attach(self, value: Any, role: str) -> Any:
-        """Add an array that must be lined up by its coordinates, and give its name in its place."""
+        """In a grid, add a DataArray as a variable, and return its name. Any other value as it is."""
         return value
 
     @abstractmethod
@@ -304,16 +301,6 @@ def read_blocks(start: int, stop: int, step: int, block: Callable[[int], Any]) -
     """Rows `start` to `stop` from blocks of `step` rows, which `block` gives by first row."""
     firsts = range(start - start % step, stop, step)
     return join([block(first)[max(start - first, 0) : stop - first] for first in firsts])
-
-
-def overlaps(edges: Sequence[int], start: int, stop: int) -> list[tuple[int, int, int]]:
-    """Each piece between `edges` that holds some of these rows, and their range within it."""
-    pieces = range(bisect_right(edges, start) - 1, bisect_left(edges, stop))
-    return [
-        (i, max(start, edges[i]) - edges[i], min(stop, edges[i + 1]) - edges[i])
-        for i in pieces
-        if edges[i + 1] > edges[i]
-    ]
 
 
 def side_by_side(columns: Sequence[np.ndarray]) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 from dsgp.data.readers.arrays import Arrays, Stacked, array_field, stack, unmasked
 from dsgp.data.readers.fields import Dataset, Field, MemoryField, Options, Table
 from dsgp.data.readers.file_kinds import members
-from dsgp.data.readers.frames import ArrowFrame, DaskFrame, Frame
+from dsgp.data.readers.frames import Frame
 from dsgp.data.readers.listing import data_files, partition_folders
 from dsgp.data.readers.raw import open_mapped, open_npy, open_npz
 from dsgp.data.storage.location import ZARR_MARKS, Location
@@ -49,12 +49,20 @@ def open_any(source: Any, role: str, options: Options, as_array: bool = False) -
     if "pandas" in libraries or "dask" in libraries:
         if getattr(source, "ndim", 0) == 1 and hasattr(source, "to_frame"):
             source = source.to_frame()
+        if hasattr(source, "columns") and "dask" in libraries:
+            require("pyarrow", "tables")
+            from dsgp.data.readers.dask_frame import DaskFrame
+
+            return DaskFrame(source, role, options)
         if hasattr(source, "columns"):
-            return (DaskFrame if "dask" in libraries else Frame)(source, role, options)
+            return Frame(source, role, options)
     elif "polars" in libraries and hasattr(source, "collect"):
         return open_any(source.collect(), role, options)
     elif hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns"):
-        return ArrowFrame(require("pyarrow", "tables").table(source), role, options)
+        table = require("pyarrow", "tables").table(source)
+        from dsgp.data.readers.arrow import ArrowFrame
+
+        return ArrowFrame(table, role, options)
     elif isinstance(source, Mapping) and not hasattr(source, "tocsr"):
         return _open_named(source, list(source), role, options)
     elif isinstance(source, np.ndarray) and source.dtype.names:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dsgp.data.boxes import overlaps
 from dsgp.data.readers.arrays import Stacked
 from dsgp.data.readers.arrow import decoded, index_columns
 from dsgp.data.readers.fields import (
@@ -20,13 +21,11 @@ from dsgp.data.readers.fields import (
     Ref,
     Table,
     join,
-    overlaps,
 )
-from dsgp.data.readers.table import finish, parse
+from dsgp.data.readers.table import Parsers
 from dsgp.data.schema import Column
 from dsgp.data.storage import cache
 from dsgp.data.storage.location import Location
-from dsgp.data.text.parser import Parser
 
 _BUFFER_BYTES = 2**18
 #: A column of one of these types need not be read to learn what it holds.
@@ -66,11 +65,13 @@ class ParquetFile(Field):
             raise ValueError(f"{self.location} cannot be read as Parquet: {error}") from None
         self.location.check_unchanged(self.fingerprint)
 
-    def choose(self, names: Sequence[str], parsers: Sequence[Parser]) -> None:
-        """Settle on columns, and show the parsers what they need to find kinds and levels."""
-        if absent := sorted(set(names) - set(self.names)):
-            raise ValueError(f"{self.location} has no column {absent[0]!r}, as the first file has")
-        self.chosen, self.parsers, self.token = list(names), list(parsers), cache.new_token()
+    def choose(self, names: Sequence[str], parsers: Parsers) -> None:
+        """Choose the columns to read, and have the parsers find their kinds and levels.
+
+        For a column of numbers or times one made-up value shows the type. Others are read whole.
+        """
+        self._require(names)
+        self.chosen, self.parsers, self.token = list(names), parsers, cache.new_token()
         scanned = {}
         for name, parser in zip(names, parsers, strict=True):
             if name in self.blank:
@@ -83,8 +84,12 @@ class ParquetFile(Field):
             elif not parser.known or parser.kind != "text":
                 scanned[name] = parser
         for group in range(len(self.edges) - 1) if scanned else ():
-            for _ in self._numbers(group, list(scanned), list(scanned.values())):
+            for _ in self._numbers(group, list(scanned), Parsers(scanned.values())):
                 pass
+
+    def _require(self, names: Sequence[str]) -> None:
+        if absent := sorted(set(names) - set(self.names)):
+            raise ValueError(f"{self.location} has no column {absent[0]!r}, as the first file has")
 
     def _batches(self, group: int, names: Sequence[str]) -> Iterator[list[Any]]:
         stored = [name for name in names if name not in self.ranges]
@@ -96,8 +101,7 @@ class ParquetFile(Field):
 
     def column(self, name: str) -> Iterator[pa.Array]:
         """All of one column, in batches."""
-        if name not in self.names:
-            raise ValueError(f"{self.location} has no column {name!r}, as the first file has")
+        self._require([name])
         groups = range(len(self.edges) - 1)
         return (arrays[0] for group in groups for arrays in self._batches(group, [name]))
 
@@ -107,15 +111,13 @@ class ParquetFile(Field):
             return pa.array(self.ranges[name][first : first + len(batch)], pa.int64())
         return decoded(batch.column(name), batch.schema.field(name))
 
-    def _numbers(
-        self, group: int, names: Sequence[str], parsers: Sequence[Parser]
-    ) -> Iterator[np.ndarray]:
+    def _numbers(self, group: int, names: Sequence[str], parsers: Parsers) -> Iterator[np.ndarray]:
         def column(wanted: str) -> Iterator[Any]:
             return self.column(names[[parser.name for parser in parsers].index(wanted)])
 
         first = self.edges[group]
         for arrays in self._batches(group, names):
-            yield parse(parsers, arrays, lambda row: f"{self.label}, row {first + row}", column)  # noqa: B023
+            yield parsers.parse(arrays, lambda row: f"{self.label}, row {first + row}", column)  # noqa: B023
             first += len(arrays[0])
 
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -143,12 +145,12 @@ class ParquetTable(Table):
     def columns(self, names: Sequence[str], known: Mapping[str, Column]) -> list[list[Ref]]:
         stored_name = dict(zip(self.names, self.files[0].names, strict=True))
         stored = [stored_name[name] for name in names]
-        parsers = [Parser(name, self.options, known.get(name)) for name in names]
+        parsers = Parsers.of(names, self.options, known)
         for file in self.files:
             file.location.attempt(partial(file.choose, stored, parsers))
-        columns, problems = finish(parsers)
-        field = Stacked([file.described(columns=columns) for file in self.files])
-        field = field.described(label=self.label, columns=columns, problems=problems)
+        info = parsers.finish(self.label, sum(self.rows_per_file), layout=self.files[0].info.layout)
+        field = Stacked([file.described(columns=info.columns) for file in self.files])
+        field.info = info
         return [[ref] for ref in field.refs]
 
     def verbatim(self, name: str) -> Iterator[pa.Array]:

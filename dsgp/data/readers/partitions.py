@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from dsgp.data.readers.fields import BATCH_VALUES, Field, FieldInfo, Options, Ref, Table, overlaps
-from dsgp.data.readers.table import finish
+from dsgp.data.boxes import overlaps
+from dsgp.data.readers.fields import BATCH_VALUES, Field, FieldInfo, Options, Ref, Table
+from dsgp.data.readers.table import Parsers
 from dsgp.data.schema import Column
-from dsgp.data.text.parser import Parser
 
 
 class PartitionedTable(Table):
@@ -51,15 +51,16 @@ class PartitionedTable(Table):
         stored = [name for name in names if name not in added] or self.table.names[:1]
         found = dict(zip(stored, self.table.columns(stored, known), strict=True))
         self.rows_per_file = self.table.rows_per_file
-        return [found.get(n) or self._field(n, added[n], known.get(n)).refs for n in names]
+        return [found.get(name) or self._field(name, added[name], known).refs for name in names]
 
-    def _field(self, name: str, values: Sequence[str | None], known: Column | None) -> Field:
-        parser = Parser(name, self.options, known)
+    def _field(self, name: str, values: Sequence[str | None], known: Mapping[str, Column]) -> Field:
+        parsers, edges = (
+            Parsers.of([name], self.options, known),
+            [0, *accumulate(self.rows_per_file)],
+        )
         used = [value if n else None for value, n in zip(values, self.rows_per_file, strict=True)]
-        numbers = parser.parse(pa.array(used, pa.string()), self.files.__getitem__)
-        columns, problems = finish([parser])
-        edges, named = [0, *accumulate(self.rows_per_file)], not self.positional
-        info = FieldInfo(self.label, edges[-1], columns, named, layout="folders", problems=problems)
+        numbers = parsers.parse([pa.array(used, pa.string())], self.files.__getitem__)
+        info = parsers.finish(self.label, edges[-1], not self.positional, "folders")
         return _PartitionField(numbers, edges, info)
 
     def verbatim(self, name: str) -> Iterator[pa.Array]:
@@ -76,14 +77,14 @@ class PartitionedTable(Table):
 
 
 class _PartitionField(Field):
-    """One number for each file, whose rows lie between `edges`."""
+    """`numbers` is (files, 1). Each is repeated over its file's rows, which lie between `edges`."""
 
     def __init__(self, numbers: np.ndarray, edges: Sequence[int], info: FieldInfo) -> None:
         self.numbers, self.edges, self.info = numbers, edges, info
 
     def read(self, start: int, stop: int) -> np.ndarray:
         found = np.array(overlaps(self.edges, start, stop), int).reshape(-1, 3)
-        return np.repeat(self.numbers[found[:, 0]], found[:, 2] - found[:, 1])[:, None]
+        return np.repeat(self.numbers[found[:, 0]], found[:, 2] - found[:, 1], axis=0)
 
 
 def _partition_values(folders: Sequence[str]) -> dict[str, str | None]:

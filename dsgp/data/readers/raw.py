@@ -1,9 +1,9 @@
-"""Arrays that lie uncompressed in a file: `.npy`, and the scratch copies of `.npz` and CSV."""
+"""Arrays that lie uncompressed in a file: `.npy`, memory maps and unpacked `.npz`."""
 
 import io
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -15,49 +15,27 @@ from dsgp.data.readers.arrays import Arrays
 from dsgp.data.readers.fields import BATCH_VALUES, Field, FieldInfo, Options
 from dsgp.data.storage import cache
 from dsgp.data.storage.location import Fingerprint, Location
-from dsgp.data.storage.spill import Block
 
 #: A memory map of this size is data on disk. A smaller one is an array like any other.
 MAPPED_BYTES = 2**28
 
-
-class Scratch:
-    """The bytes that `pieces` yields, spilled to disk so that they are decoded only once.
-
-    They last as long as this object. A process that cannot see them makes a copy of its own, by
-    calling `again`.
-    """
-
-    def __init__(self, pieces: Iterable[Any], again: Callable[[], Iterable[Any]]) -> None:
-        self._block, self._again, self._token = Block(_as_bytes(pieces)), again, cache.new_token()
-
-    def read(self, offset: int, size: int) -> np.ndarray:
-        try:
-            return self._block[offset : offset + size].ravel()
-        except OSError:
-            own = cache.block(self._token, lambda: _as_bytes(self._again()))
-        if own.nbytes < self._block.nbytes:
-            raise ValueError("the data has been changed since it was opened")
-        return own[offset : offset + size].ravel()
+#: As NumPy gives it: an array's shape, whether it is stored by column, and its type.
+Header = tuple[tuple[int, ...], bool, np.dtype]
 
 
-def _as_bytes(pieces: Iterable[Any]) -> Iterator[np.ndarray]:
-    return (np.frombuffer(piece, np.uint8)[:, None] for piece in pieces)
-
-
-class _Bytes:
-    """Ranges of bytes of a file."""
+class _FileBytes:
+    """A file, sliced as an array of bytes. It must stay as it was when this was made."""
 
     def __init__(self, location: Location) -> None:
         self.location, self.fingerprint = location, location.fingerprint()
 
-    def read(self, offset: int, size: int) -> np.ndarray:
-        def once() -> np.ndarray:
+    def __getitem__(self, span: slice) -> np.ndarray:
+        def read() -> np.ndarray:
             with self.location.reopen() as file:
-                file.seek(offset)
-                return np.frombuffer(file.read(size), np.uint8)
+                file.seek(span.start)
+                return np.frombuffer(file.read(span.stop - span.start), np.uint8)
 
-        found = self.location.attempt(once)
+        found = self.location.attempt(read)
         self.location.check_unchanged(self.fingerprint)
         return found
 
@@ -65,9 +43,7 @@ class _Bytes:
 class RawField(Field):
     """An array that starts `offset` bytes into `file`."""
 
-    def __init__(
-        self, file: Any, label: str, name: str, header: tuple[Any, bool, np.dtype], offset: int = 0
-    ) -> None:
+    def __init__(self, file: Any, label: str, name: str, header: Header, offset: int = 0) -> None:
         self.file, self.offset = file, offset
         shape, self.by_column, self.dtype = header
         if self.dtype.hasobject:
@@ -82,14 +58,14 @@ class RawField(Field):
         return self._values(start * width, n * width).reshape(n, width)
 
     def _values(self, first: int, count: int) -> np.ndarray:
-        size = self.dtype.itemsize
-        found = self.file.read(self.offset + first * size, count * size)
-        if len(found) != count * size:
+        start, size = self.offset + first * self.dtype.itemsize, count * self.dtype.itemsize
+        found = self.file[start : start + size].ravel()
+        if len(found) != size:
             raise ValueError(f"{self.label} is cut short: the file is damaged or has been changed")
         return found.view(self.dtype)
 
 
-def _header(file: IO[bytes], label: str) -> tuple[Any, bool, np.dtype]:
+def _header(file: IO[bytes], label: str) -> Header:
     npy: Any = np.lib.format
     try:
         first = npy.read_magic(file) == (1, 0)
@@ -101,7 +77,7 @@ def _header(file: IO[bytes], label: str) -> tuple[Any, bool, np.dtype]:
 class _RecordField(RawField):
     """One named member of every record in a record array."""
 
-    def __init__(self, file: Any, label: str, header: Any, offset: int, name: str) -> None:
+    def __init__(self, file: Any, label: str, header: Header, offset: int, name: str) -> None:
         shape, _, records = header
         member = (*shape, *records[name].shape), False, records[name].base
         super().__init__(file, f"member {name!r} of {label}", name, member, offset)
@@ -118,18 +94,20 @@ def open_npy(location: Location, options: Options) -> Arrays | Field:
         header, offset = _header(file, label), file.tell()
     shape, _, dtype = header
     if dtype.names and len(shape) == 1 and not dtype.hasobject:
-        field = partial(_RecordField, _Bytes(location), label, header, offset)
+        field = partial(_RecordField, _FileBytes(location), label, header, offset)
         return Arrays(label, dtype.names, field, options)
-    return RawField(_Bytes(location), label, "", header, offset)
+    return RawField(_FileBytes(location), label, "", header, offset)
 
 
 def _member(
     location: Location, fingerprint: Fingerprint, name: str, size: int = 8 * BATCH_VALUES
-) -> Iterator[bytes]:
+) -> Iterator[np.ndarray]:
+    """An array's file in an archive, as (up to `size`, 1) pieces of bytes."""
     location.check_unchanged(fingerprint)
     try:
         with location.reopen() as file, zipfile.ZipFile(file).open(f"{name}.npy") as member:
-            yield from iter(partial(member.read, size), b"")
+            while piece := member.read(size):
+                yield np.frombuffer(piece, np.uint8)[:, None]
     except (zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"array {name!r} of {location} is damaged: {error}") from None
 
@@ -152,7 +130,7 @@ class _NpzField(RawField):
     def cut(self, start: int, stop: int) -> RawField:
         with self._unpacking:
             self.file = self.file or self._location.attempt(
-                lambda: Scratch(self._pieces(), self._pieces)
+                lambda: cache.Scratch(self._pieces(), self._pieces)
             )
         return self
 
@@ -178,4 +156,4 @@ def open_mapped(array: np.memmap, label: str) -> Field | None:
     whole.flush()
     offset = whole.offset + array.ctypes.data - whole.ctypes.data
     header = array.shape, False, array.dtype
-    return RawField(_Bytes(Location.of(array.filename)), label, "", header, offset)
+    return RawField(_FileBytes(Location.of(array.filename)), label, "", header, offset)

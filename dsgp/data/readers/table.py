@@ -1,11 +1,10 @@
-"""What all tables share: parsing several columns together."""
+"""What all tables share: turning their columns into numbers, through Arrow."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from datetime import date, datetime
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +12,7 @@ import pyarrow as pa
 from dsgp.data.readers.fields import (
     BATCH_VALUES,
     Field,
+    FieldInfo,
     Options,
     read_blocks,
     side_by_side,
@@ -24,7 +24,7 @@ from dsgp.data.text.parser import Parser, Where
 
 def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
     """A NumPy array or pandas column. Objects of mixed types are read as they are written."""
-    if isinstance(values, pa.ChunkedArray):
+    if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if "interval" in str(getattr(getattr(values.dtype, "categories", None), "dtype", "")):
         values = values.cat.rename_categories(str)
@@ -46,44 +46,48 @@ def _mixed(times: Iterable[object]) -> bool:
     return len({(isinstance(t, datetime), not getattr(t, "tzinfo", None)) for t in found}) > 1
 
 
+class Parsers(list[Parser]):
+    """A parser for each of some columns of a table."""
+
+    @classmethod
+    def of(cls, names: Iterable[str], options: Options, known: Mapping[str, Column]) -> Self:
+        return cls(Parser(name, options, known.get(name)) for name in names)
+
+    def parse(
+        self,
+        arrays: Iterable[Any],
+        where: Where,
+        column: Callable[[str], Iterable[pa.Array]] = lambda name: (),
+    ) -> np.ndarray:
+        """One batch as (rows, columns). `column` gives all of a column's batches, by name."""
+        pairs = zip(self, map(to_arrow, arrays), strict=True)
+        return side_by_side([p.parse(array, where, partial(column, p.name)) for p, array in pairs])
+
+    def finish(self, label: str, n_rows: int, named: bool = True, layout: str = "") -> FieldInfo:
+        """What the columns have turned out to hold, now that all their rows have been parsed."""
+        columns = tuple(parser.finish() for parser in self)
+        problems = {parser.name: parser.problem for parser in self if parser.problem}
+        return FieldInfo(label, n_rows, columns, named, layout=layout, problems=problems)
+
+
 class ParsedField(Field):
     """An array of strings, read once to find its kinds and levels, and kept as numbers."""
 
     def __init__(self, strings: Field, options: Options, known: Mapping[str, Column]) -> None:
         self.strings, self.in_memory, self.token = strings, strings.in_memory, cache.new_token()
-        self.parsers = [Parser(c.name, options, known.get(c.name)) for c in strings.columns]
+        self.parsers = Parsers.of((column.name for column in strings.columns), options, known)
         self.step = max(BATCH_VALUES // 8 // len(strings.columns), 1)
         for first in range(0, strings.n_rows, self.step):
             self._block(first)
-        columns, problems = finish(self.parsers)
-        self.info = replace(strings.info, columns=columns, problems=problems)
+        info = strings.info
+        self.info = self.parsers.finish(info.label, info.n_rows, info.named, info.layout)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return read_blocks(start, stop, self.step, self._block)
 
     def _block(self, first: int) -> cache.Block:
         def pieces() -> Iterator[np.ndarray]:
-            label = self.strings.label
             text = self.strings.read(first, min(first + self.step, self.strings.n_rows))
-            yield parse(
-                self.parsers, map(to_arrow, text.T), lambda row: f"{label}, row {first + row}"
-            )
+            yield self.parsers.parse(text.T, lambda row: f"{self.strings.label}, row {first + row}")
 
         return cache.block((self.token, first), pieces)
-
-
-def parse(
-    parsers: Sequence[Parser],
-    arrays: Iterable[pa.Array],
-    where: Where,
-    column: Callable[[str], Iterable[pa.Array]] = lambda name: (),
-) -> np.ndarray:
-    """One batch as (rows, columns). `column` gives all of a column's batches, by name."""
-    pairs = zip(parsers, arrays, strict=True)
-    return side_by_side([p.parse(array, where, partial(column, p.name)) for p, array in pairs])
-
-
-def finish(parsers: Sequence[Parser]) -> tuple[tuple[Column, ...], dict[str, str]]:
-    """The columns that the parsers found, and the problems of those that cannot be used."""
-    columns = tuple(parser.finish() for parser in parsers)
-    return columns, {parser.name: parser.problem for parser in parsers if parser.problem}

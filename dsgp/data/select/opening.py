@@ -122,19 +122,19 @@ def open_data(
         absent_chunks,
         decimal,
         date_format,
-        na_values=() if by_column else _texts(na_values),
-        column_na_values={str(n): _texts(v) for n, v in na_values.items()} if by_column else {},
-        categorical=_texts(categorical),
+        na_values=() if by_column else as_texts(na_values),
+        column_na_values={str(n): as_texts(v) for n, v in na_values.items()} if by_column else {},
+        categorical=as_texts(categorical),
     )
     changed = {name: v for name, v in vars(options).items() if v != getattr(Options(), name)}
     data = data.given(
-        x=None if x is None else _texts(x),
+        x=None if x is None else as_texts(x),
         y=y,
         y_variance=y_variance,
         sample_weight=sample_weight,
         exposure=exposure,
-        exclude=None if exclude is None else _texts(exclude),
-        real_values=None if real_values is None else tuple(map(float, _texts(real_values))),
+        exclude=None if exclude is None else as_texts(exclude),
+        real_values=None if real_values is None else tuple(map(float, as_texts(real_values))),
         options=replace(data.options, **changed),
     )
     opened = open_any(data.source, "X", data.options)
@@ -147,7 +147,7 @@ def open_data(
     return replace(data, label=opened.label)
 
 
-def _texts(values: Any) -> tuple[str, ...]:
+def as_texts(values: Any) -> tuple[str, ...]:
     """None, one value or several, as a tuple of strings."""
     if values is None:
         return ()

@@ -104,5 +104,26 @@ def block(key: Hashable, pieces: Callable[[], Iterable[np.ndarray]], peak: int =
     return np.concatenate(list(pieces()))
 
 
+class Scratch:
+    """A `Block` of `pieces` that is never evicted: it lasts as long as this object.
+
+    A process that cannot see it makes a copy of its own, from the pieces that `again` gives.
+    """
+
+    def __init__(
+        self, pieces: Iterable[np.ndarray], again: Callable[[], Iterable[np.ndarray]]
+    ) -> None:
+        self._block, self._again, self._token = Block(pieces), again, new_token()
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        try:
+            return self._block[rows]
+        except OSError:
+            own = block(self._token, self._again)
+        if own.nbytes < self._block.nbytes:
+            raise ValueError("the data has been changed since it was opened")
+        return own[rows]
+
+
 def new_token() -> str:
     return os.urandom(12).hex()

@@ -142,6 +142,9 @@ class Location:
             return Path(self.url).open(mode)  # libraries take quicker ways with a real file
         return self.attempt(lambda: self.fs.open(self.url, mode))
 
+    def read(self) -> bytes:
+        return self.attempt(lambda: self.fs.cat_file(self.url))
+
     def write(self, data: bytes) -> None:
         self.attempt(lambda: self.fs.pipe_file(self.url, data))
 

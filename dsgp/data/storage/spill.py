@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from dsgp import forking
-from dsgp.data.readers.fields import overlaps
+from dsgp.data.boxes import overlaps
 
 #: Blocks share a file up to this size, or to a share of all that is spilled if that is more.
 #: So few files are open, and little space is held for blocks that are gone.

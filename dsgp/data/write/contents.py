@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from dsgp.data.boxes import Box, box_shape, boxes, row_chunks
+from dsgp.data.select.opening import check_names
 from dsgp.data.source import Source
-from dsgp.data.write.copied import Copied, Cursor, kept, origin
+from dsgp.data.write.copied import Copied, Cursor, origin
+from dsgp.extras import require
 
 Attributes = Mapping[str, Any]
 #: The names of the result columns, alone or each with CF attributes such as `units`.
@@ -42,7 +44,7 @@ class Contents:
             raise ValueError(f"cannot keep {clash[0]!r}: the output has a column of that name")
         if as_arrays and (clash := [n for n in keep if "/" in n or n in ("", ".", "..")]):
             raise ValueError(f"cannot keep {clash[0]!r}, which cannot name an array: write a table")
-        self.copied = [*origins, *kept(source, keep, as_arrays)]
+        self.copied = [*origins, *_kept(source, keep, as_arrays)]
 
         rows = min(max(source.n_rows // _CHUNKS, _LEAST_ROWS), _MOST_ROWS)
         rows = min(rows, max(_TASK_VALUES // len(self.results), 1))
@@ -82,6 +84,18 @@ class Contents:
             )
         )
         return stored, attributes, pieces
+
+
+def _kept(source: Source, names: Sequence[str], as_numpy: bool) -> list[Copied]:
+    if not names:
+        return []
+    if source.dataset is None:
+        raise ValueError(f"the data is one array, so it has no column {names[0]!r} to keep")
+    check_names(source.dataset, names)
+    require("pyarrow", "tables")
+    from dsgp.data.write.kept import kept_column
+
+    return [kept_column(source, name, as_numpy) for name in names]
 
 
 def in_boxes(shape: Sequence[int], start: int, values: np.ndarray) -> Iterator[tuple[Box, Any]]:

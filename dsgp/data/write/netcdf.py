@@ -4,43 +4,27 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
+import netCDF4
 import numpy as np
 
 from dsgp import disk
 from dsgp.data.boxes import Box
-from dsgp.data.source import Source
-from dsgp.data.storage.staging import drafting, target_of
-from dsgp.data.write.contents import Contents, Results, in_boxes
-from dsgp.extras import require
+from dsgp.data.readers.xarray.handle import netcdf_lock
+from dsgp.data.storage.location import Location
+from dsgp.data.write.contents import Contents, in_boxes
 
 
-def write_netcdf(
-    path: Any,
-    results: Results,
-    batches: Iterable[np.ndarray],
-    *,
-    overwrite: bool,
-    source: Source,
-    keep: Sequence[str] = (),
-) -> None:
-    """Write consecutive (rows, results) batches as variables on the source's grid or rows."""
-    target = target_of(path)
-    require("xarray", "grids"), require("netCDF4", "grids")
-    with drafting(target, overwrite, source.locations, folder=False) as draft:
-        contents = Contents(source, results, keep, as_arrays=True)
-        if draft.local:
-            _write(draft.url, contents, batches)
-            return
-        with disk.TemporaryFolder() as folder:  # the library writes only to a local path
-            _write(local := str(folder.path / "output.nc"), contents, batches)
-            draft.attempt(lambda: draft.fs.put_file(local, draft.url))
+def write_netcdf(draft: Location, contents: Contents, batches: Iterable[np.ndarray]) -> None:
+    """Write each result as a variable on the source's grid, or along its rows."""
+    if draft.local:
+        _write(draft.url, contents, batches)
+        return
+    with disk.TemporaryFolder() as folder:  # the library writes only to a local path
+        _write(local := str(folder.path / "output.nc"), contents, batches)
+        draft.attempt(lambda: draft.fs.put_file(local, draft.url))
 
 
 def _write(path: str, contents: Contents, batches: Iterable[np.ndarray]) -> None:
-    import netCDF4
-
-    from dsgp.data.readers.xarray.handle import netcdf_lock
-
     # The lock is not held while a batch is made: its tasks may be reading NetCDF.
     copied = {column.name: contents.encoded(column) for column in contents.copied}
     coordinates = contents.coordinates.dataset() if contents.grid else None
@@ -81,7 +65,6 @@ def _result_boxes(
 ) -> Iterator[tuple[str, Box, np.ndarray]]:
     row = 0
     for batch in batches:
-        columns = np.reshape(batch, (len(batch), len(contents.results))).T
-        for name, column in zip(contents.results, columns, strict=True):
+        for name, column in zip(contents.results, batch.T, strict=True):
             yield from ((name, *piece) for piece in in_boxes(contents.shape, row, column))
         row += len(batch)

@@ -67,7 +67,7 @@ class _ChunkWriter:
 
     def owns_draft(self) -> bool:
         mark = self.draft / "progress/token"
-        return mark.exists() and mark.attempt(lambda: mark.fs.cat_file(mark.url)) == self.stamp
+        return mark.exists() and mark.read() == self.stamp
 
     def check(self) -> None:
         if not self.draft.exists():
@@ -196,7 +196,7 @@ def _consolidate(group: Location) -> None:
     """
 
     def metadata(node: Location) -> dict[str, Any]:
-        return json.loads(node.attempt(lambda: node.fs.cat_file((node / "zarr.json").url)))
+        return json.loads((node / "zarr.json").read())
 
     arrays = {child.name: metadata(child) for child in group.children() if child.is_folder()}
     listing = {"kind": "inline", "must_understand": False, "metadata": dict(sorted(arrays.items()))}

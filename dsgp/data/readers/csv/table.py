@@ -11,15 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from dsgp.data.boxes import overlaps
 from dsgp.data.readers.csv.layout import Layout, find_layout
 from dsgp.data.readers.csv.stream import MAX_ROW_BYTES, open_table, row_too_long
-from dsgp.data.readers.fields import FieldInfo, Options, Ref, Table, overlaps
-from dsgp.data.readers.raw import RawField, Scratch
-from dsgp.data.readers.table import finish, parse
+from dsgp.data.readers.fields import Field, Options, Ref, Table
+from dsgp.data.readers.table import Parsers
 from dsgp.data.schema import Column
+from dsgp.data.storage import cache
 from dsgp.data.storage.location import Location
 from dsgp.data.text.cells import matches, quoted
-from dsgp.data.text.parser import Parser
 
 #: A batch is this many bytes of text or, if that is more, about this many rows.
 _BATCH_BYTES = 2**21
@@ -166,9 +166,7 @@ def _filled(batch: pa.RecordBatch) -> pa.BooleanArray | None:
     return filled if filled.false_count else None
 
 
-def _numbers(
-    files: Sequence[CsvFile], parsers: Sequence[Parser], edges: list[int]
-) -> Iterator[np.ndarray]:
+def _numbers(files: Sequence[CsvFile], parsers: Parsers, edges: list[int]) -> Iterator[np.ndarray]:
     """Every file's rows as numbers. The row at which each file ends is added to `edges`."""
     for file in files:
         first = 0
@@ -176,29 +174,23 @@ def _numbers(
             parser.start_file(file.layout.marks, file.layout.separator)
         for batch in file.batches():
             arrays = [batch.column(i) for i in file.positions.values()]
-            yield parse(parsers, arrays, lambda row: file.where(first + row), file.column)  # noqa: B023
+            yield parsers.parse(arrays, lambda row: file.where(first + row), file.column)  # noqa: B023
             first += len(batch)
         edges.append(edges[-1] + first)
 
 
-class CsvField(RawField):
-    def __init__(self, files: Sequence[CsvFile], label: str, parsers: Sequence[Parser]) -> None:
-        self.files, self.edges = files, [0]
+class CsvField(Field):
+    def __init__(self, files: Sequence[CsvFile], label: str, parsers: Parsers) -> None:
+        self.files, self.edges, first = files, [0], files[0].layout
         again = partial(_numbers, files, parsers, [0])
-        scratch = Scratch(_numbers(files, parsers, self.edges), again)
-        columns, problems = finish(parsers)
-        if any(parser.stale for parser in parsers):
-            scratch = Scratch(again(), again)
-        shape = (self.edges[-1], len(parsers))
-        super().__init__(scratch, label, "", (shape, False, np.dtype(np.float64)))
-        first = files[0].layout
+        self.rows = cache.Scratch(_numbers(files, parsers, self.edges), again)
         layout = f"text separated by {first.separator!r}"
-        self.info = FieldInfo(
-            label, shape[0], columns, first.has_header, layout=layout, problems=problems
-        )
+        self.info = parsers.finish(label, self.edges[-1], first.has_header, layout)
+        if any(parser.stale for parser in parsers):
+            self.rows = cache.Scratch(again(), again)
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return self.files[0].layout.location.attempt(partial(super().read, start, stop))
+        return self.files[0].layout.location.attempt(lambda: self.rows[start:stop])
 
     def where(self, row: int, column: int) -> str:
         i, first, _ = overlaps(self.edges, row, row + 1)[0]
@@ -221,8 +213,7 @@ class CsvTable(Table):
 
     def columns(self, names: Sequence[str], known: Mapping[str, Column]) -> list[list[Ref]]:
         def parsed() -> CsvField:
-            parsers = [Parser(name, self.options, known.get(name)) for name in names]
-            return CsvField(self._files(names), self.label, parsers)
+            return CsvField(self._files(names), self.label, Parsers.of(names, self.options, known))
 
         field = self.layouts[0].location.attempt(parsed)
         self.rows_per_file = np.diff(field.edges).tolist()

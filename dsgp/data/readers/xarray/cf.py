@@ -17,7 +17,7 @@ from xarray.coders import CFDatetimeCoder, CFTimedeltaCoder
 
 from dsgp.data.readers.fields import as_numbers
 from dsgp.data.schema import Column
-from dsgp.data.units import calendar_name
+from dsgp.data.units import calendar_name, seconds_in
 from dsgp.extras import require
 
 #: How xarray is asked to open a data set, so that its defaults, which change, do not matter.
@@ -37,11 +37,6 @@ NOT_A_TIME = -(2**63)
 #: datetime64[ns] holds times up to about this many seconds from 1970.
 NANOSECOND_RANGE = 9.2e9
 
-_SECONDS_IN = {
-    **{"nanosecond": 1e-9, "microsecond": 1e-6, "millisecond": 1e-3, "msec": 1e-3, "ms": 1e-3},
-    **{"second": 1, "sec": 1, "s": 1, "minute": 60, "min": 60, "hour": 3600, "hr": 3600},
-    **{"h": 3600, "day": 86400, "d": 86400, "week": 7 * 86400},
-}
 #: The units that xarray decodes itself.
 _XARRAY_STEPS = "(day|hour|minute|(milli|micro|nano)?second)s since "
 _MONTHS_IN = {"month": 1, "year": 12, "yr": 12, "common_year": 12}
@@ -66,25 +61,27 @@ class TimeUnits:
         match = re.fullmatch(r"\s*(\w+)\s+since\s+(.*\S)\s*", str(attributes.get("units")), re.I)
         if not match:
             return None
-        steps = {match[1].lower(), match[1].lower().removesuffix("s")} & {*_SECONDS_IN, *_MONTHS_IN}
+        step = match[1].lower()
+        if not (seconds_in(step) or step.removesuffix("s") in _MONTHS_IN):
+            return None
         calendar = str(attributes.get("calendar", "standard")).lower()
         if calendar != "proleptic_gregorian":  # which spells dates before 1582 in its own way
             calendar = calendar_name(calendar)
         zero = xarray.Variable((), 0, {"units": f"seconds since {match[2]}", "calendar": calendar})
-        for coder in (CFDatetimeCoder(False, "us"), CFDatetimeCoder(True)) if steps else ():
+        for coder in (CFDatetimeCoder(False, "us"), CFDatetimeCoder(True)):
             try:
                 origin = _seconds(coder.decode(zero).values.reshape(1)).item()
             except (ValueError, OverflowError):
                 continue
             zoned = re.search(r"(Z|UTC|GMT|:\d\d(\.\d*)?\s*[+-][\d:]+)$", match[2])
-            return cls(steps.pop(), origin, calendar, bool(zoned))
+            return cls(step, origin, calendar, bool(zoned))
         return None
 
     def seconds(self, counts: np.ndarray) -> np.ndarray:
         """Counts of these units as seconds since 1970 of the calendar."""
-        if self.step in _MONTHS_IN:
-            return self._after_months(counts.astype(np.float64) * _MONTHS_IN[self.step])
-        size = _SECONDS_IN[self.step]
+        if not (size := seconds_in(self.step)):
+            months = _MONTHS_IN[self.step.removesuffix("s")]
+            return self._after_months(counts.astype(np.float64) * months)
         if size >= 1:
             return self.origin + counts.astype(np.float64) * size
         # Whole seconds first, so that a time gives the same number in every unit.

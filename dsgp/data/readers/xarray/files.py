@@ -1,6 +1,7 @@
 """Opens NetCDF files and the zarr stores that xarray wrote, and joins several into one grid."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -78,21 +79,18 @@ def _open_netcdf(locations: Sequence[Location], label: str) -> Any:
         for part in parts:
             close_files(part)
 
-    for place in locations:
-        file: Any = place.url if place.local else place.open()
-        try:
-            parts.append(xarray.open_dataset(file, cache=False, **_opening(len(locations) > 1)))
-        except ValueError as error:
-            close()
-            raise ValueError(f"cannot read {place} as NetCDF: {error}") from None
-    if len(parts) == 1:
-        return parts[0]
-    try:
-        dataset = combined(parts, label)
-    except ValueError:
-        close()
-        raise
-    dataset.set_close(close)
+    with ExitStack() as on_failure:
+        on_failure.callback(close)
+        for place in locations:
+            file: Any = place.url if place.local else place.open()
+            try:
+                parts.append(xarray.open_dataset(file, cache=False, **_opening(len(locations) > 1)))
+            except ValueError as error:
+                raise ValueError(f"cannot read {place} as NetCDF: {error}") from None
+        dataset = combined(parts, label) if parts[1:] else parts[0]
+        on_failure.pop_all()
+    if parts[1:]:
+        dataset.set_close(close)
     return dataset
 
 

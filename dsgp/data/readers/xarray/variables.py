@@ -8,7 +8,7 @@ import numpy as np
 import xarray
 
 from dsgp.data.boxes import box_shape, boxes, row_chunks
-from dsgp.data.readers.arrays import with_text_parsed
+from dsgp.data.readers.arrays import ROLE_ARRAYS, with_text_parsed
 from dsgp.data.readers.fields import BATCH_VALUES, Dataset, Field, Options, Ref
 from dsgp.data.readers.xarray.cf import (
     Conventions,
@@ -21,7 +21,7 @@ from dsgp.data.readers.xarray.fields import StoredVariable, held_field
 from dsgp.data.readers.xarray.grid import Grid, broadcast_rows
 from dsgp.data.readers.xarray.handle import DatasetHandle
 from dsgp.data.readers.zarr.guards import arrays_in, coordinate_guards, guarded, locations_in
-from dsgp.data.schema import Column
+from dsgp.data.schema import Column, Role
 
 
 class Variables(Dataset):
@@ -47,9 +47,13 @@ class Variables(Dataset):
         self._attached: set[str] = set()
         if "X" in self.data.data_vars and self.data["X"].ndim == 2:
             self.positional = True
-            self.target, self.variance = (
-                n if n in self.names else None for n in ("y", "y_variance")
-            )
+            self.target = "y" if "y" in self.names else None
+
+    def usual_roles(self) -> dict[Role, list[str]]:
+        roles = {
+            r: [name] for r, name in ROLE_ARRAYS.items() if self.positional and name in self.names
+        }
+        return roles | ({"y": [self.target]} if self.target else {})
 
     def attach(self, value: Any, role: str) -> Any:
         if not isinstance(value, xarray.DataArray):

@@ -12,7 +12,7 @@ import zarr
 from zarr.storage import MemoryStore
 
 from dsgp.data.levels import missing_numbers
-from dsgp.data.readers.arrays import Arrays
+from dsgp.data.readers.arrays import ROLE_ARRAYS, Arrays
 from dsgp.data.readers.fields import (
     Dataset,
     Field,
@@ -145,9 +145,8 @@ def _members(ref: StoreRef, group: Any) -> dict[str, Any]:
     if plain.store.supports_listing and not ref.location.on_web:
         return dict(sorted(plain.arrays()))
     listed = group.metadata.consolidated_metadata
-    found = {
-        name: plain.get(name) for name in (listed.metadata if listed else ("X", "y", "y_variance"))
-    }
+    names = listed.metadata if listed else ("X", *ROLE_ARRAYS.values())
+    found = {name: plain.get(name) for name in names}
     return {name: node for name, node in found.items() if isinstance(node, zarr.Array)}
 
 
