@@ -4,13 +4,13 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import fields, is_dataclass
 from functools import cache
 from numbers import Real
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -124,7 +124,7 @@ def check_types(value: Any, kind: Any = object) -> None:
         for item in value:
             check_types(item, arguments[0])
     elif is_dataclass(value):
-        for name, annotation in _annotations(type(value)).items():
+        for name, annotation in _annotations(cast(Hashable, type(value))).items():
             check_types(getattr(value, name), annotation)
 
 

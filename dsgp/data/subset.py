@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from dsgp.data.batches import BATCH_VALUES
 from dsgp.data.levels import recode
-from dsgp.data.readers.fields import BATCH_VALUES
 from dsgp.data.schema import Schema
 from dsgp.data.source import Part, Range, Rows, Source
 

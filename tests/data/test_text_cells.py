@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from dsgp.data import as_source, convert, describe, open_data
-from dsgp.data.readers.fields import Options
+from dsgp.data.options import Options
 from dsgp.data.readers.formats import open_any
 from dsgp.data.text import levels
 from tests.data.helpers import assert_rows, read

@@ -10,18 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from dsgp.data.batches import BATCH_VALUES, as_numbers, join
 from dsgp.data.boxes import overlaps
 from dsgp.data.levels import recode
-from dsgp.data.readers.fields import (
-    BATCH_VALUES,
-    Dataset,
-    Field,
-    MemoryField,
-    Options,
-    Ref,
-    as_numbers,
-    join,
-)
+from dsgp.data.options import Options
+from dsgp.data.readers.dataset import Dataset
+from dsgp.data.readers.fields import Field, MemoryField, Ref
 from dsgp.data.schema import DURATION, Column, Role
 from dsgp.extras import require
 
@@ -34,7 +28,7 @@ def array_field(values: Any, role: str) -> Field:
     if values.dtype == object and (zone := _zone_of(values, role)):
         in_utc = np.frompyfunc(lambda t: t and t.astimezone(UTC).replace(tzinfo=None), 1, 1)
         field = array_field(in_utc(np.where(values == values, values, None)), role)
-        return field.described(columns=tuple(replace(c, zone=zone) for c in field.columns))
+        return field.with_info(columns=tuple(replace(c, zone=zone) for c in field.columns))
     if values.dtype.kind in "OSUT":
         values = _from_objects(values, role)
     if values.ndim == 0 or (role == "X" and values.ndim == 1 and values.dtype.kind in "biuf"):
@@ -64,7 +58,7 @@ def label_field(values: Any) -> Field | None:
         return None
     codes = {word: code for code, word in enumerate(levels)}
     numbers = np.array([codes.get(word, np.nan) for word in values.flat])
-    return MemoryField.of(numbers, "y").described(columns=(Column("y", "text", tuple(levels)),))
+    return MemoryField.of(numbers, "y").with_info(columns=(Column("y", "text", tuple(levels)),))
 
 
 def unmasked(values: Any) -> np.ndarray:
@@ -121,7 +115,7 @@ ROLE_ARRAYS: dict[Role, str] = {
 class Arrays(Dataset):
     """Named arrays. `X` is the inputs by default, and `ROLE_ARRAYS` have their roles.
 
-    Where those have names for their columns, the columns can be picked by those names.
+    If one of those arrays has names for its columns, a column can be picked by its name.
     """
 
     def __init__(
@@ -131,13 +125,14 @@ class Arrays(Dataset):
         self.field = cache(field)
         self._x = "X" if "X" in names else None
         self._roles = {role: array for role, array in ROLE_ARRAYS.items() if array in names}
-        if "x" in names and not self._x:
+        if "x" in names and not self._x:  # it stands for `X` if it is 2-D, or the only input
             if set(names) - set(self._roles.values()) == {"x"} or not self.field("x").info.named:
                 self._x = "x"
             else:
                 self._roles.pop("y", None)  # x and y among other columns are coordinates
         self.positional = self._x is not None
 
+        #: The named columns inside `X` and the role arrays.
         self._inner: dict[str, Ref] = {}
         for array in filter(None, (*self._roles.values(), self._x)):
             if self.field(array).info.named:
@@ -161,7 +156,7 @@ class Arrays(Dataset):
     def _refs(self, name: str) -> list[Ref]:
         return [self._inner[name]] if name in self._inner else self.field(name).refs
 
-    def verbatim(self, name: str) -> Iterator[np.ndarray]:
+    def stored_values(self, name: str) -> Iterator[np.ndarray]:
         (field, at, column, _), *others = self._refs(name)
         if others:
             raise ValueError(f"cannot keep {name!r}, which has several columns")
@@ -177,7 +172,7 @@ class Arrays(Dataset):
     def inputs(self) -> list[str]:
         return self._names_in(self._x) if self._x else self.arrays
 
-    def survey(self) -> list[Field]:
+    def all_fields(self) -> list[Field]:
         return [self._surveyed(name) for name in self.arrays]
 
     def _surveyed(self, name: str) -> Field:
@@ -185,11 +180,11 @@ class Arrays(Dataset):
             field = self.field(name)
         except (ValueError, TypeError) as error:
             field = MemoryField.of(np.empty(0), self.label, name)
-            field = field.described(problems={name: str(error)})
+            field = field.with_info(problems={name: str(error)})
         return with_text_parsed(field, self.options, {})
 
 
-def _meanings(field: Field) -> list[tuple[str, str, bool]]:
+def _names_and_kinds(field: Field) -> list[tuple[str, str, bool]]:
     return [(column.name, column.kind, column.unit == DURATION) for column in field.columns]
 
 
@@ -199,7 +194,7 @@ class Stacked(Field):
     def __init__(self, pieces: Sequence[Field]) -> None:
         first = pieces[0]
         for piece in pieces:
-            if _meanings(piece) != _meanings(first):
+            if _names_and_kinds(piece) != _names_and_kinds(first):
                 raise ValueError(f"{piece.label} does not have the same columns as {first.label}")
         columns = tuple(
             replace(same[0], levels=tuple(sorted({text for c in same for text in c.levels})))
@@ -226,7 +221,7 @@ class Stacked(Field):
                 values[:, i] = recode(values[:, i], own.levels, shared.levels)
         return values
 
-    def cut(self, start: int, stop: int) -> Field:
+    def for_task(self, start: int, stop: int) -> Field:
         part = copy(self)
         found = overlaps(self.edges, start, stop) or [(0, 0, 0)]
         part.pieces = {k: self.pieces[i] for k, (i, _, _) in enumerate(found)}

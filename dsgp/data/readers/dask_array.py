@@ -7,16 +7,11 @@ import numpy as np
 from dask.task_spec import Task, TaskRef
 
 from dsgp.compat import as_tasks
+from dsgp.data.batches import as_rows, join
 from dsgp.data.boxes import overlaps
+from dsgp.data.options import Options
 from dsgp.data.readers.arrays import unmasked
-from dsgp.data.readers.fields import (
-    Field,
-    FieldInfo,
-    MemoryField,
-    Options,
-    as_rows,
-    join,
-)
+from dsgp.data.readers.fields import Field, FieldInfo, MemoryField
 from dsgp.data.readers.zarr.guards import guarded, locations_in
 from dsgp.data.storage import cache
 
@@ -47,7 +42,7 @@ class DaskField(Field):
         array = self.array
         return as_tasks(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
 
-    def cut(self, start: int, stop: int) -> Any:
+    def for_task(self, start: int, stop: int) -> Any:
         found, rest = overlaps(self.edges, start, stop), (0,) * (self.array.ndim - 1)
         like = MemoryField(np.empty((0, len(self.columns))), self.info, start)
         wanted = [(first, last, self.edges[i + 1] - self.edges[i]) for i, first, last in found]

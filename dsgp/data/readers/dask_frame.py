@@ -22,7 +22,7 @@ class DaskFrame(Frame):
     def _partitions(self, keys: Sequence[Key]) -> list[Any]:
         return self.frame[[name for name, in_index in keys if not in_index]].to_delayed()
 
-    def verbatim(self, name: str) -> Iterator[Any]:
+    def stored_values(self, name: str) -> Iterator[Any]:
         keys = self._keys_of([name])
         return (values_of(part.compute(), *keys) for part in self._partitions(keys))
 

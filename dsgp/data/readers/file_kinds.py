@@ -16,13 +16,13 @@ ENDINGS = {
 #: Endings that a table may have, and so may notes or any other format.
 VAGUE_ENDING = re.compile(rf"(?i)\.(txt|dat){COMPRESSED}$")
 #: How a file starts, for one whose name does not tell.
-SIGNATURES = {
+_SIGNATURES = {
     "parquet": b"PAR1",
     "netcdf": b"\x89HDF|CDF[\x01\x02\x05]",
     "npy": b"\x93NUMPY",
 }
 #: Formats that have no reader here: their endings, how they start, and what to do instead.
-FOREIGN = {
+_UNSUPPORTED = {
     "a MATLAB file": ("mat", rb"MATLAB \d\.\d MAT", "load its arrays with scipy.io.loadmat"),
     "a GRIB file": (r"gri?b\d?", b"GRIB...[\x01\x02]", "open it with xarray and cfgrib"),
     "an HDF4 file": ("hdf4?|h4", b"\x0e\x03\x13\x01", "convert it to NetCDF"),
@@ -63,10 +63,10 @@ def kind_of_file(location: Location) -> str:
         return kind
     with location.open() as file:
         start = file.read(_SIGNATURE_BYTES)
-    for kind, signature in SIGNATURES.items():
+    for kind, signature in _SIGNATURES.items():
         if re.match(signature, start):
             return kind
-    for name, (ending, pattern, remedy) in FOREIGN.items():
+    for name, (ending, pattern, remedy) in _UNSUPPORTED.items():
         if _ends_in(location, ending) or (pattern and re.match(pattern, start, re.DOTALL)):
             raise ValueError(f"{location} is {name}, which dsgp does not read: {remedy}")
     return "csv"

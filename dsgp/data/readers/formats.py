@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from dsgp.data.options import Options
 from dsgp.data.readers.arrays import Arrays, Stacked, array_field, stack, unmasked
-from dsgp.data.readers.fields import Dataset, Field, MemoryField, Options, Table
+from dsgp.data.readers.dataset import Dataset, Table
+from dsgp.data.readers.fields import Field, MemoryField
 from dsgp.data.readers.file_kinds import members
 from dsgp.data.readers.frames import Frame
 from dsgp.data.readers.listing import data_files, partition_folders
@@ -128,7 +130,7 @@ def _open_named(source: Any, names: Sequence[str], role: str, options: Options) 
 
 def _renamed(field: Field, names: Sequence[str], named: bool) -> Field:
     columns = tuple(replace(c, name=n) for c, n in zip(field.columns, names, strict=True))
-    return field.described(columns=columns, named=named)
+    return field.with_info(columns=columns, named=named)
 
 
 def _open_zarr(source: Any, options: Options, path: str = "") -> Dataset | Field:
@@ -194,7 +196,7 @@ def _open_arrays(kind: str, location: Location, options: Options) -> Dataset | F
 
 
 def _one_below_another(parts: Sequence[Any], label: str, options: Options) -> Dataset | Field:
-    """Several arrays, several sets of arrays, or several of xarray's stores, as one."""
+    """Join several arrays, several sets of arrays, or several of xarray's stores."""
     if all(isinstance(part, Field) for part in parts):
         return Stacked(parts)
     if all(isinstance(part, Arrays) for part in parts):

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dsgp.data.readers.fields import Field, MemoryField, Options, Ref, Table
+from dsgp.data.options import Options
+from dsgp.data.readers.dataset import Table
+from dsgp.data.readers.fields import Field, MemoryField, Ref
 from dsgp.data.schema import Column
 from dsgp.extras import require
 
@@ -40,14 +42,14 @@ class Frame(Table):
         pairs = zip(names, self._keys_of(names), strict=True)
         return [self._field(self._values(key), name, known).refs for name, key in pairs]
 
-    def verbatim(self, name: str) -> Iterator[Any]:
+    def stored_values(self, name: str) -> Iterator[Any]:
         yield self._values(*self._keys_of([name]))
 
     def _field(self, values: Any, name: str, known: Mapping[str, Column]) -> Field:
         dtype, column = getattr(values, "dtype", None), known.get(name, Column(name))
         if isinstance(dtype, np.dtype) and dtype.kind != "O" and column.kind != "text":
             field = MemoryField.of(np.asarray(values), self.label, name)
-            return field.described(named=not self.positional)
+            return field.with_info(named=not self.positional)
         require("pyarrow", "tables")
         from dsgp.data.readers.table import Parsers
 

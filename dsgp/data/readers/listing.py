@@ -30,7 +30,7 @@ _LOGGED_TABLES = {
 _NAMES_SHOWN = 10
 
 
-class _Claim(IntEnum):
+class _Confidence(IntEnum):
     """How surely a name is that of data. Of the files found, only the surest are read."""
 
     NONE = 0
@@ -56,12 +56,10 @@ def data_files(given: Location) -> list[tuple[str, Location]]:
             raise FileNotFoundError(f"{given} is neither a zarr store nor a folder of data files")
 
     found = sorted(_distinct(_walk(entries, _parts(top))), key=lambda item: _natural(item[0]))
-    surest = max((claim for _, claim, _ in found), default=_Claim.NONE) or _Claim.SURE
-    files = [
-        (kind or kind_of_file(place), place) for place, claim, kind in found if claim == surest
-    ]
+    surest = max((rank for _, rank, _ in found), default=_Confidence.NONE) or _Confidence.SURE
+    files = [(kind or kind_of_file(place), place) for place, rank, kind in found if rank == surest]
     _refuse_logged_table(top, [place for kind, place in files if kind == "parquet"])
-    skipped = [place for place, claim, _ in found if claim != surest]
+    skipped = [place for place, rank, _ in found if rank != surest]
     if skipped:
         names = ", ".join(repr(place.name) for place in skipped[:_NAMES_SHOWN])
         more = f" and {len(skipped) - _NAMES_SHOWN:,} more" if skipped[_NAMES_SHOWN:] else ""
@@ -85,7 +83,7 @@ def partition_folders(given: Location | None, files: Sequence[Location]) -> list
     return [[name for name in path[len(top) :] if "=" in name] for path in paths]
 
 
-_Entry = tuple[Location, _Claim, str | None]  # the last is "zarr" for a store
+_Entry = tuple[Location, _Confidence, str | None]  # the last is "zarr" for a store
 
 
 def _walk(entries: Iterable[Location], top: list[str]) -> Iterator[_Entry]:
@@ -95,13 +93,13 @@ def _walk(entries: Iterable[Location], top: list[str]) -> Iterator[_Entry]:
         if not names or any(map(_MARKER.fullmatch, names)):
             continue
         if any(map(_is_hidden, names[:-1])) or _NOT_DATA.fullmatch(entry.name):
-            yield entry, _Claim.NONE, None
+            yield entry, _Confidence.NONE, None
         elif _is_store(entry):
-            yield entry, _Claim.NONE if _is_hidden(entry.name) else _Claim.SURE, "zarr"
+            yield entry, _Confidence.NONE if _is_hidden(entry.name) else _Confidence.SURE, "zarr"
         elif not entry.is_folder():
-            yield entry, _claim(entry), None
+            yield entry, _confidence(entry), None
         elif _is_hidden(entry.name):
-            yield entry, _Claim.NONE, None
+            yield entry, _Confidence.NONE, None
         elif ".zarr" in entry.name:
             raise FileNotFoundError(f"{entry} is not a zarr store")
         else:
@@ -109,15 +107,15 @@ def _walk(entries: Iterable[Location], top: list[str]) -> Iterator[_Entry]:
             yield from _walk((c for c in entry.children() if _parts(c) != _parts(entry)), top)
 
 
-def _claim(file: Location) -> _Claim:
+def _confidence(file: Location) -> _Confidence:
     name, kind = file.name, kind_by_name(file)
     # Parquet's own libraries pass over names that start with an underscore.
     if name.startswith(".") or (name.startswith("_") and kind in (None, "parquet")):
-        return _Claim.NONE
+        return _Confidence.NONE
     if (kind and not VAGUE_ENDING.search(name)) or _BARE_PART.fullmatch(name):
         # Hive and Spark write a file of no bytes for an empty partition.
-        return _Claim.NONE if file.fingerprint()[0] == 0 else _Claim.SURE
-    return _Claim.VAGUE if kind or "." not in name else _Claim.OTHER_ENDING
+        return _Confidence.NONE if file.fingerprint()[0] == 0 else _Confidence.SURE
+    return _Confidence.VAGUE if kind or "." not in name else _Confidence.OTHER_ENDING
 
 
 def _is_hidden(folder: str) -> bool:

@@ -10,18 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dsgp.data.batches import BATCH_VALUES, join
 from dsgp.data.boxes import overlaps
+from dsgp.data.options import Options
 from dsgp.data.readers.arrays import Stacked
 from dsgp.data.readers.arrow import decoded, index_columns
-from dsgp.data.readers.fields import (
-    BATCH_VALUES,
-    Field,
-    FieldInfo,
-    Options,
-    Ref,
-    Table,
-    join,
-)
+from dsgp.data.readers.dataset import Table
+from dsgp.data.readers.fields import Field, FieldInfo, Ref
 from dsgp.data.readers.table import Parsers
 from dsgp.data.schema import Column
 from dsgp.data.storage import cache
@@ -149,11 +144,11 @@ class ParquetTable(Table):
         for file in self.files:
             file.location.attempt(partial(file.choose, stored, parsers))
         info = parsers.finish(self.label, sum(self.rows_per_file), layout=self.files[0].info.layout)
-        field = Stacked([file.described(columns=info.columns) for file in self.files])
+        field = Stacked([file.with_info(columns=info.columns) for file in self.files])
         field.info = info
         return [[ref] for ref in field.refs]
 
-    def verbatim(self, name: str) -> Iterator[pa.Array]:
+    def stored_values(self, name: str) -> Iterator[pa.Array]:
         stored = self.files[0].names[self.names.index(name)]
         return (values for file in self.files for values in file.column(stored))
 

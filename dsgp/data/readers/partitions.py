@@ -8,8 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 
+from dsgp.data.batches import BATCH_VALUES
 from dsgp.data.boxes import overlaps
-from dsgp.data.readers.fields import BATCH_VALUES, Field, FieldInfo, Options, Ref, Table
+from dsgp.data.options import Options
+from dsgp.data.readers.dataset import Table
+from dsgp.data.readers.fields import Field, FieldInfo, Ref
 from dsgp.data.readers.table import Parsers
 from dsgp.data.schema import Column
 
@@ -17,7 +20,7 @@ from dsgp.data.schema import Column
 class PartitionedTable(Table):
     """A table of several files, with a column for each name in their `name=value` folders.
 
-    Without `constants`, a column that is the same in every file is an input only if asked for.
+    Unless `constants` is true, such a column is an input by default only if its value varies.
     """
 
     def __init__(
@@ -63,9 +66,9 @@ class PartitionedTable(Table):
         info = parsers.finish(self.label, edges[-1], not self.positional, "folders")
         return _PartitionField(numbers, edges, info)
 
-    def verbatim(self, name: str) -> Iterator[pa.Array]:
+    def stored_values(self, name: str) -> Iterator[pa.Array]:
         if (values := self._added().get(name)) is None:
-            return self.table.verbatim(name)
+            return self.table.stored_values(name)
         return (
             pa.repeat(pa.scalar(value, pa.string()), min(n_rows - first, BATCH_VALUES))
             for value, n_rows in zip(values, self.rows_per_file, strict=True)

@@ -11,8 +11,10 @@ from typing import IO, Any
 import numpy as np
 
 from dsgp import forking
+from dsgp.data.batches import BATCH_VALUES
+from dsgp.data.options import Options
 from dsgp.data.readers.arrays import Arrays
-from dsgp.data.readers.fields import BATCH_VALUES, Field, FieldInfo, Options
+from dsgp.data.readers.fields import Field, FieldInfo
 from dsgp.data.storage import cache
 from dsgp.data.storage.location import Fingerprint, Location
 
@@ -101,7 +103,7 @@ def open_npy(location: Location, options: Options) -> Arrays | Field:
 
 def _member(
     location: Location, fingerprint: Fingerprint, name: str, size: int = 8 * BATCH_VALUES
-) -> Iterator[np.ndarray]:
+) -> Iterator[Any]:
     """An array's file in an archive, as (up to `size`, 1) pieces of bytes."""
     location.check_unchanged(fingerprint)
     try:
@@ -120,14 +122,14 @@ class _NpzField(RawField):
     def __init__(self, location: Location, fingerprint: Fingerprint, name: str) -> None:
         self._location, self._pieces = location, partial(_member, location, fingerprint, name)
         label = f"array {name!r} of {location}"
-        start = io.BytesIO(location.attempt(lambda: next(self._pieces(2**16), b"")))
+        start = io.BytesIO(location.attempt(lambda: bytes(next(self._pieces(2**16), b""))))
         super().__init__(None, label, name, _header(start, label), start.tell())
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        self.cut(start, stop)
+        self.for_task(start, stop)
         return self._location.attempt(partial(super().read, start, stop))
 
-    def cut(self, start: int, stop: int) -> RawField:
+    def for_task(self, start: int, stop: int) -> RawField:
         with self._unpacking:
             self.file = self.file or self._location.attempt(
                 lambda: cache.Scratch(self._pieces(), self._pieces)

@@ -9,14 +9,9 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from dsgp.data.readers.fields import (
-    BATCH_VALUES,
-    Field,
-    FieldInfo,
-    Options,
-    read_blocks,
-    side_by_side,
-)
+from dsgp.data.batches import BATCH_VALUES, read_blocks, side_by_side
+from dsgp.data.options import Options
+from dsgp.data.readers.fields import Field, FieldInfo
 from dsgp.data.schema import Column
 from dsgp.data.storage import cache
 from dsgp.data.text.parser import Parser, Where
@@ -41,7 +36,7 @@ def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
 
 
 def _mixed(times: Iterable[object]) -> bool:
-    """Whether there are several of: dates, zoned times, bare times. Arrow would make them alike."""
+    """Whether dates, times with a zone and times with none are mixed, which Arrow would hide."""
     found = (time for time in times if isinstance(time, date) and time == time)  # not NaT
     return len({(isinstance(t, datetime), not getattr(t, "tzinfo", None)) for t in found}) > 1
 

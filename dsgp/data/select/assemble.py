@@ -7,15 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dsgp.data.readers.fields import (
-    BATCH_VALUES,
-    Conversion,
-    Field,
-    Ref,
-    apply,
-    as_numbers,
-    side_by_side,
-)
+from dsgp.data.batches import BATCH_VALUES, as_numbers, side_by_side
+from dsgp.data.readers.fields import Conversion, Field, Ref, apply
 from dsgp.data.schema import Schema
 from dsgp.data.source import Part, Range, Rows, Source
 from dsgp.data.storage import cache
@@ -48,6 +41,7 @@ class FieldSource(Source):
         self.has_weight, self.has_exposure = "weight" in columns, "exposure" in columns
         #: `read` works in the process that opened the source, with no Dask graph to compute first.
         self.readable = not any(field.lazy for field in self.fields)
+        # A prediction is in memory if its inputs are, wherever a variance beside them is.
         deciding = self.fields if "y" in refs else [ref.field for ref in refs["x"]]
         self.in_memory = self.readable and any(field.in_memory for field in deciding)
 
@@ -65,10 +59,10 @@ class FieldSource(Source):
             yield Rows(**arrays)
 
     def parts(self, ranges: Sequence[Range]) -> tuple[dict[Any, Any], list[Any]]:
-        bare = copy(self)
+        bare = copy(self)  # without what is large and only the driver needs
         bare.fields, bare.grid, bare.dataset, bare.locations, bare.files = [], None, None, (), ()
         bare.options, bare.refs = None, {}
-        cuts: list[Any] = [(*r, *(field.cut(*r) for field in self.fields)) for r in ranges]
+        cuts: list[Any] = [(*r, *(field.for_task(*r) for field in self.fields)) for r in ranges]
         if self.readable:
             return {}, [_part(bare, *cut) for cut in cuts]
 

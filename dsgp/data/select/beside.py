@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dsgp.data.readers.fields import Field, Options, Ref
+from dsgp.data.options import Options
+from dsgp.data.readers.fields import Field, Ref
 from dsgp.data.schema import Schema
 from dsgp.data.select.assemble import FieldSource
 from dsgp.data.select.binding import open_beside
@@ -48,7 +49,7 @@ def _named(source: Any, names: Sequence[str], argument: str) -> list[Ref]:
     if source.dataset is None:
         raise ValueError(f"the data is one array, so it has no column {others[0]!r} for {argument}")
     check_names(source.dataset, others)
-    found = dict(zip(others, source.dataset.beside(others), strict=True))
+    found = dict(zip(others, source.dataset.further_columns(others), strict=True))
     return [ref for name in names for ref in found.get(name) or [inputs[name]]]
 
 

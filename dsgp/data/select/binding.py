@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from dsgp.data.options import Options
 from dsgp.data.readers.arrays import label_field
-from dsgp.data.readers.fields import Dataset, Field, Options, Ref
+from dsgp.data.readers.dataset import Dataset
+from dsgp.data.readers.fields import Field, Ref
 from dsgp.data.readers.formats import column_labels, open_any
 from dsgp.data.schema import KIND_WORDS, ROLES, Column, Role, Schema
 from dsgp.data.select import matching
@@ -62,7 +64,7 @@ def as_source(
         data = data.given(y=Names(data.y))
     beside = any(_is_array(data.value(role)) for role in ROLES)
     options = replace(data.options, row_for_row=row_for_row or not target or beside)
-    options = matching.remembering(options, schema) if schema else options
+    options = matching.with_trained_na_values(options, schema) if schema else options
     opened = open_any(data.source, "X", options, _is_matrix(data, schema))
 
     inputs, values = _choose(opened, data, schema)

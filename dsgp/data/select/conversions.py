@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 
 from dsgp.data.levels import missing_numbers
-from dsgp.data.readers.fields import Options, Ref
+from dsgp.data.options import Options
+from dsgp.data.readers.fields import Ref
 from dsgp.data.schema import MAX_LEVELS, Column
 
 

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dsgp.data.readers.fields import Dataset, Field, Options, apply
+from dsgp.data.options import Options
+from dsgp.data.readers.dataset import Dataset
+from dsgp.data.readers.fields import Field, apply
 from dsgp.data.readers.formats import open_any
 from dsgp.data.select.conversions import as_declared
 from dsgp.data.select.opening import Data
@@ -18,7 +20,7 @@ def describe(data: Any) -> dict[str, Any]:
     """The rows, and each column's kind, range, levels, missing count and storage, fit for JSON."""
     data = Data.of(data)
     opened = open_any(data.source, "X", replace(data.options, lenient=True))
-    fields = opened.survey() if isinstance(opened, Dataset) else [opened]
+    fields = opened.all_fields() if isinstance(opened, Dataset) else [opened]
     return {
         "source": opened.label,
         "rows": max((field.n_rows for field in fields), default=0),

@@ -9,7 +9,8 @@ import numpy as np
 
 from dsgp.data import units
 from dsgp.data.levels import level_codes, missing_numbers, recode
-from dsgp.data.readers.fields import Options, Ref
+from dsgp.data.options import Options
+from dsgp.data.readers.fields import Ref
 from dsgp.data.schema import DURATION, KIND_WORDS, ROLES, Column, Role, Schema
 from dsgp.data.select.conversions import blank_and_scale, look_up
 from dsgp.data.select.opening import absent, listing
@@ -42,7 +43,7 @@ def new_schema(
     )
 
 
-def remembering(options: Options, schema: Schema) -> Options:
+def with_trained_na_values(options: Options, schema: Schema) -> Options:
     """The options, with the words for "missing" that the model was fitted with."""
     everywhere = set.intersection(*(set(column.na_values) for column in schema.all_columns))
     by_name = {column.name: column.na_values for column in schema.all_columns if column.na_values}

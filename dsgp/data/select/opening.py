@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from dsgp.data.readers.fields import Dataset, Field, Options
+from dsgp.data.options import Options
+from dsgp.data.readers.dataset import Dataset
+from dsgp.data.readers.fields import Field
 from dsgp.data.readers.formats import open_any
 from dsgp.data.schema import ROLES, Role
 

@@ -21,7 +21,7 @@ ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 #: What file systems call the version of a file, best first.
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "Last-Modified", "created")
 RETRY_DELAYS = (0.1, 0.5, 2.0)
-#: Faults that would only happen again.
+#: Errors after which another attempt would not help.
 _LASTING = FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError
 _SECRET_OPTION = re.compile("key|secret|token|pass|auth|credential|connection", re.IGNORECASE)
 
@@ -229,7 +229,7 @@ class Location:
         return text
 
     def unseen(self) -> FileNotFoundError:
-        """The error for data that was opened, and that this process cannot find."""
+        """The error for data that the driver opened, and that this process cannot find."""
         import socket
 
         return FileNotFoundError(

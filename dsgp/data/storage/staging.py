@@ -112,7 +112,7 @@ def drafting(
 
 @contextmanager
 def claim(target: Location) -> Iterator[tuple[Location, Location]]:
-    """A free name in the hidden folder `.NAME.partial`, and a file that marks it as ours.
+    """An unused name in the hidden folder `.NAME.partial`, and this process's marker file there.
 
     The folder is locked, and emptied of what a killed run left. Where there are no locks the later
     of two writers empties it, and the earlier finds its mark gone.

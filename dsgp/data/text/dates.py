@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dsgp.data.readers.fields import as_numbers
+from dsgp.data.batches import as_numbers
 from dsgp.data.text.cells import Batches, CellError, groups, matches, to_numpy
 
 _YEAR_LAST = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4})"

@@ -52,7 +52,7 @@ class Levels:
         distinct = len(encoded.dictionary)
         index = to_numpy(encoded.indices.fill_null(distinct))
         counts = np.bincount(index, minlength=distinct).tolist()
-        cells = _tidied(encoded.dictionary)
+        cells = _normalised(encoded.dictionary)
         codes = map(self._index.code, cells) if self.fixed else map(self.add, cells, counts)
         return np.append(np.fromiter(codes, float, distinct), np.nan)[index]
 
@@ -90,10 +90,10 @@ class Levels:
             if (count, level) > (counts[code], levels[code]):
                 levels[code], counts[code] = level, count
         if not self.exact and len(levels) <= _FEW_LEVELS:
-            self._refuse_twins(levels)
+            self._refuse_case_pairs(levels)
         return tuple(levels)
 
-    def _refuse_twins(self, levels: list[str]) -> None:
+    def _refuse_case_pairs(self, levels: list[str]) -> None:
         first: dict[str, str] = {}
         for level in levels:
             if (twin := first.setdefault(level.casefold(), level)) != level:
@@ -113,7 +113,7 @@ def as_categories(text: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
 
 
-def _tidied(cells: pa.Array) -> Iterator[str]:
+def _normalised(cells: pa.Array) -> Iterator[str]:
     """The cells with single spaces, in one Unicode form, and with no NUL as padding."""
     step = 2**16  # bounds the Python strings that are alive at once
     for start in range(0, len(cells), step):

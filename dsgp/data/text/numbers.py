@@ -34,7 +34,7 @@ class NumberReader:
 
     def __init__(self, given: str | None, remembered: str | None) -> None:
         self._given, self._remembered = given, remembered
-        #: The mark to remember. A point is worth it only where `1.234` would be in doubt.
+        #: The mark for `Column.decimal`. A point is stored only where `1.234` would be in doubt.
         self.decimal = remembered
         self.start_file(set(), None)
 
@@ -44,7 +44,7 @@ class NumberReader:
         self._mark = self._given or (next(iter(marks)) if len(marks) == 1 else None)
         #: The mark by which to read `1.234` if no other cell tells.
         self._fallback = None if self._remembered == separator else self._remembered
-        #: Cells with no comma among them have decimal points.
+        #: Whether a batch with no comma in it may be taken to have decimal points.
         self._points = not marks and separator != ";" and self._remembered != ","
         if self._given or self._mark == "," or (self._mark and separator == ";"):
             self.decimal = self._mark

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dsgp.data.readers.fields import Options
+from dsgp.data.options import Options
 from dsgp.data.schema import DURATION, KIND_WORDS, Column, Kind
 from dsgp.data.text import dates, durations, numbers
 from dsgp.data.text.cells import (
@@ -45,7 +45,7 @@ class Parser:
         #: Why the column cannot be used, under `options.lenient`.
         self.problem: str | None = None
         #: `finish` found that `NA` is a level, so the cells must be parsed again.
-        self.stale = False
+        self.needs_reparsing = False
         #: What the cells have shown so far, as `Column` has it.
         self.zone: str | None = None
         self.unit: str | None = None
@@ -60,9 +60,9 @@ class Parser:
         #: The cells that are missing in a text file, and whether `NA` has been among them.
         self._missing_words: tuple[str, ...] = ()
         self._has_na = False
-        #: No batch has needed more than a cast. One that fails is slow, so it is not tried again.
+        #: Whether to try Arrow's own cast to numbers first. It is dropped once it has failed.
         self._plain = True
-        #: The message for the first word among the levels, in case most of them are numbers.
+        #: The error to raise if this turns out to be numbers with a stray word, and not levels.
         self._first_word = ""
 
     def start_file(self, marks: set[str], separator: str) -> None:
@@ -83,10 +83,10 @@ class Parser:
             if not self.problem:
                 return self._parse(array, where, rest)
         except ValueError as error:
-            self._refuse(str(error))
+            self._reject(str(error))
         return np.where(to_numpy(array.is_null()), np.nan, 0)
 
-    def _refuse(self, problem: str) -> None:
+    def _reject(self, problem: str) -> None:
         if not self.options.lenient:
             raise ValueError(problem) from None
         self.problem = problem
@@ -114,9 +114,9 @@ class Parser:
         try:
             return self._from_text(text, where, rest)
         except CellError as error:
-            raise ValueError(f"{where(error.row)}, {self._about(text, error)}") from None
+            raise ValueError(f"{where(error.row)}, {self._message(text, error)}") from None
 
-    def _about(self, text: pa.Array, error: CellError) -> str:
+    def _message(self, text: pa.Array, error: CellError) -> str:
         return f"column {self.name!r}: {quoted(text[error.row].as_py().strip())} {error.reason}"
 
     def _take_as_categories(self) -> None:
@@ -166,7 +166,7 @@ class Parser:
     def _note(
         self, where: Callable[[], str], zone: str | None = None, unit: str | None = None
     ) -> None:
-        """Take note of a zone or a unit, and refuse one that cannot share a column with others."""
+        """Record a batch's time zone or unit. Refuse one that clashes with an earlier batch's."""
         if None not in (zone, self.zone) and bool(zone) != bool(self.zone):
             raise ValueError(
                 f"{where()}, column {self.name!r} has times with a zone beside times with none, "
@@ -200,7 +200,7 @@ class Parser:
             text = pc.if_else(no_value, None, text)
             if (stray := np.isnan(values) & to_numpy(text.is_valid())).any():
                 form = "time" if self.kind == "time" else "duration" if self.unit else "number"
-                raise self._stray(int(stray.argmax()), form)
+                raise self._not_of_form(int(stray.argmax()), form)
         if self.kind == "time" and text.null_count < len(text):
             for zone, row in sorted(dates.zones(text).items(), key=lambda found: found[1]):
                 self._note(partial(where, row), zone=zone)
@@ -225,7 +225,7 @@ class Parser:
         if self.kind == "number":
             self.unit = DURATION if form == "duration" else ""
 
-    def _stray(self, row: int, form: str) -> CellError:
+    def _not_of_form(self, row: int, form: str) -> CellError:
         remedies = ["if it marks a gap, name it in open_data(..., na_values=) or --na-values"]
         if form == "time":
             remedies.append("give its spelling with date_format= or --date-format")
@@ -236,7 +236,7 @@ class Parser:
     def _codes(self, text: pa.Array) -> np.ndarray:
         settled = self._first_word or self.levels.fixed or self.levels.exact
         if not settled and (words := matches(text, r"[^-+.,\d\s]|^\D+$|\d[-+]")).any():
-            self._first_word = self._about(text, self._stray(int(words.argmax()), "number"))
+            self._first_word = self._message(text, self._not_of_form(int(words.argmax()), "number"))
         return self.levels.encode(text)
 
     def merge(self, other: "Parser") -> None:
@@ -257,7 +257,7 @@ class Parser:
                 for level, count in other.levels.counts():
                     self.levels.add(level, count)
             except ValueError as error:
-                self._refuse(str(error))
+                self._reject(str(error))
 
     def finish(self) -> Column:
         """The column as it has turned out to be. From now on its kind and levels are fixed."""
@@ -284,7 +284,7 @@ class Parser:
                 levels = self._final_levels()
                 return Column(self.name, "text" if levels else "number", levels)
             except ValueError as error:
-                self._refuse(str(error))
+                self._reject(str(error))
         return Column(self.name, self.kind or "number")
 
     def _final_levels(self) -> tuple[str, ...]:
@@ -295,5 +295,5 @@ class Parser:
         codes = [level for level in sample if re.fullmatch("[A-Z]{2,5}", level)]
         if self._has_na and codes and 2 * len(codes) >= len(sample) and "YES" not in codes:
             self.levels.add("NA", 1)
-            self.stale = True
+            self.needs_reparsing = True
         return self.levels.finish()

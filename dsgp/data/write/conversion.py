@@ -8,7 +8,7 @@ from itertools import compress
 from typing import Any
 
 from dsgp.data.readers.arrays import ROLE_ARRAYS
-from dsgp.data.readers.fields import Dataset
+from dsgp.data.readers.dataset import Dataset
 from dsgp.data.readers.formats import open_any
 from dsgp.data.schema import ROLES, STORE_VERSION, Column
 from dsgp.data.select.binding import as_source

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import xarray
 
+from dsgp.data.batches import join
 from dsgp.data.boxes import boxes
-from dsgp.data.readers.fields import join
 from dsgp.data.readers.xarray.cf import EPOCH_UNITS
 from dsgp.data.readers.xarray.grid import Grid, broadcast_rows
 

@@ -22,7 +22,7 @@ def kept_column(source: Source, name: str, as_numpy: bool) -> Copied:
 
     def stored() -> Iterator[Any]:
         n_rows = 0
-        for values in source.dataset.verbatim(name):
+        for values in source.dataset.stored_values(name):
             n_rows += len(values)
             yield from _plain(values)
         if n_rows != source.n_rows:

@@ -81,7 +81,7 @@ def best_split(head: str, whole: bool, na_values: Collection[str]) -> "Split":
 
 
 def _is_spaced(spaced: "Split", other: "Split") -> bool:
-    """Whether spaces part the cells, and do not lie inside those of the best other split."""
+    """Whether to prefer the split at spaces to `other`, the best split at another separator."""
     if spaced.width > MAX_COLUMNS:
         return other.width == 1
     cells = (spaced.rows[-1][i] for i in spaced.value_columns)
@@ -167,9 +167,9 @@ class Split:
         return enough and max(filled, default=self.width) < self.width and not is_title
 
     def _is_data(self, cells: list[str], loosely: bool = False) -> bool:
-        """Whether a line has values, and no name, wherever the rows have values.
+        """Whether a line is a row: it has numbers or times, and no word, in the `value_columns`.
 
-        `loosely` allows as many words as values, for a gap marked `MM` that is not declared.
+        `loosely` allows as many words as values, for a mark such as `MM` that `na_values` lacks.
         """
         if self.separator != SPACES and _counts_from_zero(cells):
             # These are pandas' names for columns that have none, unless they could be a row.
@@ -212,7 +212,7 @@ class Split:
         return spaced or not (new_word or _counts_from_zero(cells))
 
     def fault(self, label: str) -> ValueError:
-        """Why no table was found."""
+        """The error that says why no table was found."""
         if self.width > MAX_COLUMNS:
             return ValueError(
                 f"{label} has {self.width:,} columns, but the limit is {MAX_COLUMNS:,}"

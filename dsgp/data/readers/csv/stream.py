@@ -61,7 +61,9 @@ def open_table(
     """
     with open_bytes(location) as file:
         pieces = _whole_lines(file, location, without_notes)
-        yield io.BufferedReader(_Pieces(map(_squeezed, pieces) if separator == SPACES else pieces))
+        yield io.BufferedReader(
+            _IteratorFile(map(_single_spaced, pieces) if separator == SPACES else pieces)
+        )
 
 
 def _whole_lines(
@@ -81,13 +83,13 @@ def _whole_lines(
     yield without_notes(held)
 
 
-def _squeezed(lines: bytes) -> bytes:
+def _single_spaced(lines: bytes) -> bytes:
     """Lines with one space between their cells. A comment becomes an empty line."""
     squeezed = (b" ".join(line.split()) for line in lines.splitlines())
     return b"".join(b"\n" if line.startswith(b"#") else line + b"\n" for line in squeezed)
 
 
-class _Pieces(io.RawIOBase):
+class _IteratorFile(io.RawIOBase):
     """A file that holds these pieces, one after another."""
 
     def __init__(self, pieces: Iterator[bytes]) -> None:

@@ -12,9 +12,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from dsgp.data.boxes import overlaps
+from dsgp.data.options import Options
 from dsgp.data.readers.csv.layout import Layout, find_layout
 from dsgp.data.readers.csv.stream import MAX_ROW_BYTES, open_table, row_too_long
-from dsgp.data.readers.fields import Field, Options, Ref, Table
+from dsgp.data.readers.dataset import Table
+from dsgp.data.readers.fields import Field, Ref
 from dsgp.data.readers.table import Parsers
 from dsgp.data.schema import Column
 from dsgp.data.storage import cache
@@ -52,7 +54,7 @@ class CsvFile:
         return (batch.column(self.positions[name]) for batch in self.batches())
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        """The rows of data. Rows of empty cells count only under `row_for_row`, above the last."""
+        """The rows. A row of empty cells is kept only under `row_for_row`, and not at the end."""
         empty: list[pa.RecordBatch] = []  # such rows wait here until a row of data follows them
         last = None
         for batch in self._all_rows():
@@ -71,6 +73,7 @@ class CsvFile:
             self._check_end(last)
 
     def _check_end(self, batch: pa.RecordBatch) -> None:
+        """Refuse a last batch that ends in a row of totals, or in a quote that is never closed."""
         location, separator = self.layout.location, self.layout.separator.encode()
         for cells in batch.columns:
             ending = (cells[-1].as_py() or b"").decode(errors="replace")
@@ -84,7 +87,7 @@ class CsvFile:
             )
 
     def _all_rows(self) -> Iterator[pa.RecordBatch]:
-        """Arrow needs each row to fit in a batch, so a longer row starts it again with more."""
+        """Arrow needs each row to fit in a batch. If one does not, start again with larger ones."""
         location, given = self.layout.location, 0
         size = min(max(_BATCH_BYTES, _BATCH_ROWS * self.layout.row_bytes), MAX_ROW_BYTES)
         while True:
@@ -109,7 +112,7 @@ class CsvFile:
         layout, faults = self.layout, []
         width = len(layout.names)
 
-        def misfit(row: pa.csv.InvalidRow) -> str:
+        def on_invalid_row(row: pa.csv.InvalidRow) -> str:
             if not row.text.replace(layout.separator, "").strip() or row.text.startswith("# "):
                 return "skip"
             faults.append(
@@ -126,7 +129,7 @@ class CsvFile:
             delimiter=layout.separator,
             newlines_in_values=True,
             ignore_empty_lines=width > 1,
-            invalid_row_handler=misfit,
+            invalid_row_handler=on_invalid_row,
         )
         converting = pa.csv.ConvertOptions(
             column_types=dict.fromkeys(keys, pa.binary()),
@@ -137,7 +140,7 @@ class CsvFile:
         without_notes = partial(layout.without_notes, na_values=_na_values(self.options))
         try:
             with open_table(layout.location, layout.separator, without_notes) as file:
-                yield from _ahead(pa.csv.open_csv(file, reading, parsing, converting))
+                yield from _prefetched(pa.csv.open_csv(file, reading, parsing, converting))
         except pa.ArrowInvalid:
             if faults:
                 raise ValueError(faults[0]) from None
@@ -149,7 +152,7 @@ def _na_values(options: Options) -> set[str]:
     return set(options.na_values).union(*options.column_na_values.values())
 
 
-def _ahead(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _prefetched(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """The same batches, each split into cells while the one before is turned into numbers."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, batches, None)
@@ -186,7 +189,7 @@ class CsvField(Field):
         self.rows = cache.Scratch(_numbers(files, parsers, self.edges), again)
         layout = f"text separated by {first.separator!r}"
         self.info = parsers.finish(label, self.edges[-1], first.has_header, layout)
-        if any(parser.stale for parser in parsers):
+        if any(parser.needs_reparsing for parser in parsers):
             self.rows = cache.Scratch(again(), again)
 
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -219,7 +222,7 @@ class CsvTable(Table):
         self.rows_per_file = np.diff(field.edges).tolist()
         return [[ref] for ref in field.refs]
 
-    def verbatim(self, name: str) -> Iterator[pa.Array]:
+    def stored_values(self, name: str) -> Iterator[pa.Array]:
         return (cells for file in self._files([name]) for cells in file.column(name))
 
     def is_untyped(self, name: str) -> bool:

@@ -15,7 +15,7 @@ import pandas
 import xarray
 from xarray.coders import CFDatetimeCoder, CFTimedeltaCoder
 
-from dsgp.data.readers.fields import as_numbers
+from dsgp.data.batches import as_numbers
 from dsgp.data.schema import Column
 from dsgp.data.units import calendar_name, seconds_in
 from dsgp.extras import require
@@ -131,8 +131,8 @@ class Conventions:
         self.low, self.high = (_stored_bound(bound, self.stored, unsigned) for bound in bounds)
 
     @property
-    def trivial(self) -> bool:
-        """The numbers do not depend on the file that the variable came from."""
+    def masks_nothing(self) -> bool:
+        """Whether no stored value is a mark for missing, or out of a valid range."""
         return not self.marks and self.low is None and self.high is None
 
     def describe(self, column: Column) -> Column:
@@ -175,7 +175,7 @@ class Conventions:
             return self.numbers(np.asarray(array))
         if array.dtype.kind not in "iuf" and "kind" not in self.facts:
             return array
-        if array.dtype.kind in "iu" and self.trivial:
+        if array.dtype.kind in "iu" and self.masks_nothing:
             return array
         return array.map_blocks(self._floats, meta=np.empty((0,) * array.ndim))
 
@@ -213,9 +213,9 @@ def as_coordinate(variable: Any) -> Any:
     """A variable in memory, masked, with its times as dates where xarray can hold them."""
     conventions = Conventions(variable)
     variable = variable.to_base_variable().compute()
-    if conventions.trivial:
+    if conventions.masks_nothing:
         return variable
-    values, attributes = conventions.masked(variable.values), _unbounded(variable.attrs)
+    values, attributes = conventions.masked(variable.values), _without_ranges(variable.attrs)
     if not (time := conventions.time):
         return xarray.Variable(variable.dims, values, attributes)
     seconds = time.seconds(values)
@@ -235,12 +235,12 @@ def standardised(dataset: Any) -> Any:
     changed = {}
     for name, variable in dataset.variables.items():
         conventions = Conventions(variable)
-        if conventions.trivial:
+        if conventions.masks_nothing:
             continue
         if name in dataset.dims:
             changed[name] = as_coordinate(variable)
             continue
-        attributes = _unbounded(variable.attrs)
+        attributes = _without_ranges(variable.attrs)
         if conventions.time:
             attributes |= {"units": EPOCH_UNITS, "calendar": conventions.time.calendar}
         chunks = {"preferred_chunks": variable.encoding.get("preferred_chunks", {})}
@@ -249,7 +249,7 @@ def standardised(dataset: Any) -> Any:
     return dataset.assign(changed)
 
 
-def _unbounded(attributes: dict[str, Any]) -> dict[str, Any]:
+def _without_ranges(attributes: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in attributes.items() if name not in _RANGE_ATTRIBUTES}
 
 

@@ -7,17 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from dsgp.data.batches import BATCH_VALUES, as_numbers, join, read_blocks
 from dsgp.data.boxes import boxes
-from dsgp.data.readers.fields import (
-    BATCH_VALUES,
-    Field,
-    FieldInfo,
-    MemoryField,
-    Options,
-    as_numbers,
-    join,
-    read_blocks,
-)
+from dsgp.data.options import Options
+from dsgp.data.readers.fields import Field, FieldInfo, MemoryField
 from dsgp.data.readers.xarray.cf import Conventions
 from dsgp.data.readers.xarray.grid import broadcast_rows
 from dsgp.data.readers.xarray.handle import DatasetHandle
@@ -71,7 +64,7 @@ class HeldVariable(_BroadcastVariable):
     def read(self, start: int, stop: int) -> np.ndarray:
         return self._rows(self.variable, start, stop)
 
-    def cut(self, start: int, stop: int) -> Field:
+    def for_task(self, start: int, stop: int) -> Field:
         if self.variable.size <= min(stop - start, SMALL) or stop == start:
             return self
         return MemoryField(self.read(start, stop), self.info, start)
@@ -155,4 +148,4 @@ def _dask_field(
         array = array.rechunk(("auto", *[-1] * (array.ndim - 1)), block_size_limit=DASK_CHUNK_BYTES)
     label = f"variable {name!r} of {label}"
     field = DaskField(array.reshape(-1, *other.values()), label, options, name)
-    return field.described(columns=tuple(map(conventions.describe, field.columns)))
+    return field.with_info(columns=tuple(map(conventions.describe, field.columns)))

@@ -8,7 +8,7 @@ from typing import Any
 import xarray
 
 from dsgp.compat import close_files
-from dsgp.data.readers.fields import Options
+from dsgp.data.options import Options
 from dsgp.data.readers.xarray.cf import DECODING, Conventions, standardised
 from dsgp.data.readers.xarray.handle import DatasetHandle, NetcdfHandle
 from dsgp.data.readers.xarray.variables import Variables

@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 import xarray
 
+from dsgp.data.batches import BATCH_VALUES
 from dsgp.data.boxes import box_shape, boxes, row_chunks
+from dsgp.data.options import Options
 from dsgp.data.readers.arrays import ROLE_ARRAYS, with_text_parsed
-from dsgp.data.readers.fields import BATCH_VALUES, Dataset, Field, Options, Ref
+from dsgp.data.readers.dataset import Dataset
+from dsgp.data.readers.fields import Field, Ref
 from dsgp.data.readers.xarray.cf import (
     Conventions,
     as_coordinate,
@@ -87,9 +90,9 @@ class Variables(Dataset):
         others = [n for n in super().inputs() if n not in dims and set(self._dims(n)) <= set(dims)]
         if dims == ("index",) or (len(dims) == 1 and dims[0] not in self.data.coords):  # a table
             return [name for name in others if self._dims(name)] or list(dims)
-        return list(dict.fromkeys(name for dim in dims for name in self._locating(dim, others)))
+        return list(dict.fromkeys(name for dim in dims for name in self._inputs_along(dim, others)))
 
-    def _locating(self, dim: str, candidates: Sequence[str]) -> list[str]:
+    def _inputs_along(self, dim: str, candidates: Sequence[str]) -> list[str]:
         """What says where a point is along `dim`.
 
         That is the first there is of: its own coordinate; the coordinates along it that are
@@ -114,7 +117,7 @@ class Variables(Dataset):
         self.grid = grid if len(dims) > 1 or grid.variables or not self.handle else None
         return [self._field(name, dims, known).refs for name in names]
 
-    def beside(self, names: Sequence[str]) -> list[list[Ref]]:
+    def further_columns(self, names: Sequence[str]) -> list[list[Ref]]:
         dims = self._rows.dims
         for name in names:
             if extra := [dim for dim in self._dims(name) if dim not in dims]:
@@ -139,7 +142,7 @@ class Variables(Dataset):
         """One variable as a plain array, rows first."""
         return self._field(name, self.data[name].dims[:1], {})
 
-    def survey(self) -> list[Field]:
+    def all_fields(self) -> list[Field]:
         names = [name for name in self.names if name in self.data.variables and self._dims(name)]
         return [self._field(name, self._dims(name), {}) for name in names]
 
@@ -161,7 +164,7 @@ class Variables(Dataset):
             field.in_memory = not lazy
         return with_text_parsed(field, self.options, known)
 
-    def verbatim(self, name: str) -> Iterator[np.ndarray]:
+    def stored_values(self, name: str) -> Iterator[np.ndarray]:
         variable, grid = self.data[name].variable.to_base_variable(), self._rows
         if extra := [dim for dim in variable.dims if dim not in grid.dims]:
             raise ValueError(f"cannot keep {name!r}: it varies along {extra}, as no input does")
@@ -185,5 +188,5 @@ def open_as_array(array: Any, options: Options, open_array: Callable[[Any], Any]
     values = array.data if array.chunks else guarded(array.variable, options).values
     field = open_array(conventions.numbers_of(values))
     if isinstance(field, Field):
-        return field.described(columns=tuple(map(conventions.describe, field.columns)))
+        return field.with_info(columns=tuple(map(conventions.describe, field.columns)))
     return field

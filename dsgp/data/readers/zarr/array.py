@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import zarr
 
-from dsgp.data.readers.fields import Options
+from dsgp.data.options import Options
 from dsgp.data.readers.zarr.access import StoreRef
 from dsgp.data.readers.zarr.rewrites import Snapshot
 from dsgp.data.storage import cache

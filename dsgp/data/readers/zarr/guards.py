@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from dsgp.data.readers.fields import Options
+from dsgp.data.options import Options
 from dsgp.data.storage.location import Location
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ _LOOKED_INSIDE = (dict, list, tuple, set, frozenset, partial)
 _PLAIN = (str, int, float, bool, slice, type(None))
 
 
-class Found(NamedTuple):
+class InnerArray(NamedTuple):
     """A zarr array inside a Dask or xarray object."""
 
     array: Any
@@ -58,7 +58,7 @@ class _Walk(pickle.Pickler):
         self.file = io.BytesIO()
         super().__init__(self.file)
         self.leaves: dict[int, Any] = {}
-        self.found: dict[int, Found] = {}
+        self.found: dict[int, InnerArray] = {}
         #: The absolute paths that are mentioned anywhere in it.
         self.paths: set[str] = set()
         self._library = ""
@@ -75,12 +75,12 @@ class _Walk(pickle.Pickler):
             self._library = library
             return None
         if "zarr" in sys.modules and isinstance(part, sys.modules["zarr"].Array):
-            self.found[id(part)] = Found(part, self._library == "xarray")
+            self.found[id(part)] = InnerArray(part, self._library == "xarray")
         self.leaves[id(part)] = part
         return id(part)
 
 
-def arrays_in(lazy: Any) -> list[Found]:
+def arrays_in(lazy: Any) -> list[InnerArray]:
     return list(_Walk(lazy).found.values())
 
 
@@ -91,7 +91,7 @@ def locations_in(lazy: Any) -> list[Location]:
     return [found.location for found in walk.found.values()] + files
 
 
-def replace_arrays(lazy: T, replacement: Callable[[Found], Any]) -> T:
+def replace_arrays(lazy: T, replacement: Callable[[InnerArray], Any]) -> T:
     """A copy of a Dask or xarray object with each zarr array replaced. Itself if it has none."""
     walk = _Walk(lazy)
     if not walk.found:
@@ -111,7 +111,7 @@ def guarded(lazy: T, options: Options) -> T:
     return replace_arrays(lazy, lambda found: found.guard(options))
 
 
-def coordinate_guards(name: str, arrays: list[Found], options: Options) -> list[Any]:
+def coordinate_guards(name: str, arrays: list[InnerArray], options: Options) -> list[Any]:
     """A guard for the array `name` in each group that holds some of `arrays`.
 
     xarray loads an index when it opens a store, so no zarr array is left inside it to replace.
@@ -126,7 +126,7 @@ def coordinate_guards(name: str, arrays: list[Found], options: Options) -> list[
         with suppress(FileNotFoundError):  # the index was made or renamed after opening
             array = found.ref.open(path, found.array.metadata.zarr_format)
             if hasattr(array, "shape"):  # and not a group
-                guards.append(Found(array, by_xarray=True).guard(options))
+                guards.append(InnerArray(array, by_xarray=True).guard(options))
     return guards
 
 

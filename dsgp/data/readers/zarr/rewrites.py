@@ -41,6 +41,7 @@ class Snapshot:
         self.newest = None if ref.location.zipped or ref.location.on_web else self._newest()
 
     def _newest(self) -> float:
+        """A time after which no file was written: the latest listed, or else a bound on it."""
         n_files = prod(-(-n // side) for n, side in zip(self.shape, self.file_shape, strict=True))
         if n_files <= MOST_FILES_LISTED:
             with suppress(PermissionError):

@@ -11,16 +11,12 @@ import numpy as np
 import zarr
 from zarr.storage import MemoryStore
 
+from dsgp.data.batches import as_rows, read_blocks
 from dsgp.data.levels import missing_numbers
+from dsgp.data.options import Options
 from dsgp.data.readers.arrays import ROLE_ARRAYS, Arrays
-from dsgp.data.readers.fields import (
-    Dataset,
-    Field,
-    FieldInfo,
-    Options,
-    as_rows,
-    read_blocks,
-)
+from dsgp.data.readers.dataset import Dataset
+from dsgp.data.readers.fields import Field, FieldInfo
 from dsgp.data.readers.zarr.access import StoreRef
 from dsgp.data.readers.zarr.array import StoredArray, dimension_names
 from dsgp.data.readers.zarr.guards import missing_marks
@@ -29,7 +25,7 @@ from dsgp.data.storage import cache
 from dsgp.data.storage.location import Location
 from dsgp.extras import require
 
-#: Local chunks within these sizes are read again on every pass. Others are decoded once.
+#: Local chunks of this many bytes are read again on every pass. Others are decoded once.
 WELL_CHUNKED = range(2**19, 2**24 + 1)
 #: The size of a cached block.
 BLOCK_BYTES = 2**22
