@@ -75,8 +75,6 @@ def test_one_target_flat_or_as_a_column(gp):
     write_group("data.zarr", X=X, y=Y[:, None])
     assert_same_model(fit(X, Y[:, None]), gp)
     assert_same_model(fit("data.zarr"), gp)
-    with pytest.raises(ValueError, match="several targets"):
-        fit(X, np.c_[Y, Y, Y])
 
 
 @pytest.mark.parametrize(

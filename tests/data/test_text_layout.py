@@ -220,3 +220,16 @@ def test_a_row_past_the_limit_and_a_long_cell_in_a_message(monkeypatch):
     monkeypatch.setattr("dsgp.data.readers.csv.table.MAX_ROW_BYTES", 2**21)
     with pytest.raises(ValueError, match="has a row of more than"):
         read(name, "y")
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("a\t b   c\n0.5\t 1 300\n1.5\t 2 301\n", [[0.5, 1, 300], [1.5, 2, 301]]),
+        ("18.0   8   307.\t1\n15.0   6   350.\t2\n", [[18, 8, 307, 1], [15, 6, 350, 2]]),
+        ("a\tnet price\n0.5\t1 300\n1.5\t2 301\n", [[0.5, 1300], [1.5, 2301]]),
+    ],
+)
+def test_tabs_beside_spaces(text, rows):
+    Path("mixed.txt").write_text(text)
+    assert_rows(read("mixed.txt", target=False), rows)

@@ -74,9 +74,14 @@ def best_split(head: str, whole: bool, na_values: Collection[str]) -> "Split":
         (Split(head, whole, mark, na_values) for mark in separators),
         key=lambda split: (split.is_table, split.width > 1, bool(split.names), split.votes),
     )
-    if best.names and best.start == 1 and best.width > 1 and best.value_columns:
+    # Runs of spaces between tabs may line up further columns.
+    cells = (cell for line in (best.names or [], *best.rows) for cell in line)
+    aligned = best.separator == "\t" and any("  " in cell for cell in cells)
+    if best.names and best.start == 1 and best.width > 1 and best.value_columns and not aligned:
         return best
     spaced = Split(head, whole, SPACES, na_values)
+    if aligned and spaced.is_table and len(spaced.value_columns) > len(best.value_columns):
+        return spaced
     return spaced if _is_spaced(spaced, best) else best
 
 
