@@ -1,4 +1,4 @@
-"""Every private name of Dask, xarray and zarr that dsgp uses.
+"""Every private name of Dask, distributed and xarray that dsgp uses.
 
 None has a fallback: if a release drops one, the call fails instead of doing less.
 """
@@ -16,6 +16,11 @@ def as_tasks(graph: Mapping[Any, Any]) -> dict[Any, Any]:
     return convert_legacy_graph(dict(graph))
 
 
+def empty_frame(frame: Any) -> Any:
+    """A pandas frame with the columns and the index of a Dask frame, and no rows."""
+    return frame._meta
+
+
 def close_files(dataset: Any) -> None:
     """Close an xarray data set's files, which its next read reopens. `close` works only once."""
     dataset._close()
@@ -24,6 +29,13 @@ def close_files(dataset: Any) -> None:
 def ask_scheduler(client: Any, question: str) -> Awaitable[Any]:
     """One of the scheduler's handlers, such as `ncores_running`, which a client has no call for."""
     return getattr(client.scheduler, question)()
+
+
+def pickled(value: Any, buffers: list[Any]) -> bytes:
+    """A value as `distributed` pickles it. Its large arrays are appended to `buffers` instead."""
+    from distributed.protocol.pickle import dumps
+
+    return dumps(value, buffer_callback=buffers.append)
 
 
 def event_loop(client: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from dsgp import forking
+from dsgp import compat, forking
 from dsgp.passes.tasks import Work
 
 #: How often a failed task of a Dask collection is run again.
@@ -188,12 +188,11 @@ def _prepickled(node: Any) -> Any:
     is an ordinary error. While Dask unpickles the graph, it would shut the worker down.
     """
     from dask.task_spec import DataNode, Task
-    from distributed.protocol.pickle import dumps
 
     if not (isinstance(node, DataNode) and isinstance(node.value, Work)):
         return node
     buffers: list[pickle.PickleBuffer] = []
-    data = dumps(node.value, buffer_callback=buffers.append)
+    data = compat.pickled(node.value, buffers)
     return Task(node.key, _unpickle, data, *(np.frombuffer(b.raw(), np.uint8) for b in buffers))
 
 

@@ -11,8 +11,8 @@ from dsgp.data.readers.frames import Frame, Key
 class ArrowFrame(Frame):
     """An Arrow table, which is how polars frames arrive too."""
 
-    def _headings(self) -> tuple[list[Any], list[str]]:
-        names, index = self.frame.column_names, index_columns(self.frame.schema)
+    def _headings(self, frame: pa.Table) -> tuple[list[Any], list[str]]:
+        names, index = frame.column_names, index_columns(frame.schema)
         return [n for n in names if n not in index], [n for n in names if n in index]
 
     def _values(self, key: Key) -> Any:

@@ -10,6 +10,7 @@ import dask
 import dask.array as da
 import numpy as np
 
+from dsgp.compat import empty_frame
 from dsgp.data.readers.dask_array import DaskField
 from dsgp.data.readers.fields import Ref
 from dsgp.data.readers.frames import Frame, Key, values_of
@@ -19,6 +20,9 @@ from dsgp.data.schema import Column
 
 
 class DaskFrame(Frame):
+    def _headings(self, frame: Any) -> tuple[list[Any], list[str]]:
+        return super()._headings(empty_frame(frame))
+
     def _partitions(self, keys: Sequence[Key]) -> list[Any]:
         return self.frame[[name for name, in_index in keys if not in_index]].to_delayed()
 

@@ -20,16 +20,16 @@ class Frame(Table):
 
     def __init__(self, frame: Any, label: str, options: Options) -> None:
         self.frame, self.label, self.options = frame, label, options
-        columns, self.index = self._headings()
+        columns, self.index = self._headings(frame)
         self._keys = [*((key, False) for key in columns), *((key, True) for key in self.index)]
         self.names = [str(key) for key, _ in self._keys]
         #: Columns numbered 0, 1, 2, ... are an array's.
         self.positional = columns == list(range(len(columns)))
 
-    def _headings(self) -> tuple[list[Any], list[str]]:
+    def _headings(self, frame: Any) -> tuple[list[Any], list[str]]:
         """The keys of the columns, and the names of the index's levels."""
-        columns, index = list(self.frame.columns), getattr(self.frame, "_meta", self.frame).index
-        return columns, [n for n in index.names if isinstance(n, str) and n not in columns]
+        columns = list(frame.columns)
+        return columns, [n for n in frame.index.names if isinstance(n, str) and n not in columns]
 
     def _keys_of(self, names: Sequence[str]) -> list[Key]:
         keys = dict(zip(self.names, self._keys, strict=True))
