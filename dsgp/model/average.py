@@ -93,8 +93,9 @@ def _totals(outputs: Outputs, blocks: Iterable[Rows]) -> list[_Totals]:
     """Their totals as a list of one, or of none if there is no row."""
     found: list[_Totals] = []
     for rows in _members(blocks):
-        mean, std = outputs.predict(False, Rows(rows.x)).T * rows.weight
-        totals = _Totals.of(rows.group, [np.ones(len(rows)), rows.weight, mean, std, std**2])
+        moments = outputs.predict(False, Rows(rows.x))
+        weight, mean, std = np.column_stack([np.ones(len(rows)), moments]).T * rows.weight
+        totals = _Totals.of(rows.group, [np.ones(len(rows)), weight, mean, std, std**2])
         found = [sum(found, totals)]
     return found
 
@@ -113,7 +114,7 @@ def _pairs(outputs: Outputs, passes: Passes, totals: _Totals) -> np.ndarray:
         order = np.argsort(rows.group, kind="stable")
         ends = np.searchsorted(rows.group[order], totals.groups[some[1:]])
         for i, members in zip(some, np.split(order, ends), strict=True):
-            group = rows.take(members)
+            group: Any = rows.take(members)
             found[i] = _covariance_of_pairs(outputs, Rows(group.x), group.weight)
             if size[i] < n[i]:
                 # The sample's sum of w std is known to be `spread` on average, which corrects it.

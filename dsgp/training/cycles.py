@@ -12,8 +12,8 @@ _DAY = 86_400.0
 PERIODS = {"daily": _DAY, "weekly": 7 * _DAY, "yearly": 365.2425 * _DAY}
 #: A cycle must come round about this many times, and is divided into this many places.
 _LEAST_TURNS, _PLACES = 1.9, 1000
-#: The harmonics that are looked at. A week that changes the shape of its days shows beside the 7th.
-_HARMONICS = 1, 2, 3, 6, 8
+#: The harmonics that are looked at.
+_HARMONICS = 1, 2, 3
 #: Each is compared with this many frequencies on either side.
 _NEARBY = 8
 #: A harmonic is real if it has this many times their median power.

@@ -132,8 +132,8 @@ def _tree(
     shares = np.cumsum(np.bincount(places, counts))[:-1] / counts.sum()
     last = int(np.argmin(np.abs(shares - n_blocks // 2 / n_blocks)))
     below = places <= last
-    least, most = max(n_blocks - np.sum(~below), 1), min(n_blocks - 1, np.sum(below))
-    n_below = int(np.clip(round(n_blocks * shares[last]), least, most))
+    least, most = max(n_blocks - int(np.sum(~below)), 1), min(n_blocks - 1, int(np.sum(below)))
+    n_below = min(max(round(n_blocks * shares[last]), least), most)
     return _Cut(
         column,
         float(values[last + 1]),

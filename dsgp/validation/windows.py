@@ -58,7 +58,7 @@ def walk_forward(
     bounds = _bounds(distinct, kinds == ["time"], n_splits, train_size, test_size, gap)
     picks = [partial(_between, *ends) for ends in bounds.reshape(-1, 2)]
     names = ("train_start", "train_end", "test_start", "test_end")
-    shown = as_times if kinds == ["time"] else np.ndarray.tolist
+    shown: Any = as_times if kinds == ["time"] else np.ndarray.tolist
     return [
         dict(zip(names, shown(ends.ravel()), strict=True)) | scores
         for ends, scores in zip(bounds, validation.scores(times, picks), strict=True)

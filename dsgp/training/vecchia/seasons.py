@@ -22,10 +22,12 @@ _ITERATIONS, _TOLERANCE = 40, 2e-4
 _SMOOTHNESSES = 0, 2
 #: A forecast needs neighbours from many earlier cycles.
 _NEIGHBOURS = 128
-#: Of this many random rows, one period in this many is held out, and this many rows are scored.
+#: Of this many random rows, one stretch in this many is held out, and this many rows are scored.
 _JUDGED, _ONE_IN, _SCORED = 2**15, 5, 768
 #: In a single series, the gain at rows between others counts this much beside that across a period.
 _SERIES_WEIGHT = 0.25
+#: The errors of a stretch are correlated, so a gain below this may well be chance.
+_LEAST_GAIN = 0.05
 
 
 def with_cycles(search: Search, best: Trial) -> Trial:
@@ -45,7 +47,7 @@ def with_cycles(search: Search, best: Trial) -> Trial:
         near = Gain.of(best.errors, found.errors, search.spread)
         gain = Gain.of(across, errors, plain.pool.spread)
         gain += Gain(weight * near.mean, weight * near.error)
-        if search.may_choose and gain.clearly_over(0.0):
+        if search.may_choose and gain.clearly_over(_LEAST_GAIN):
             best, across = found, errors
 
     for smoothness in _SMOOTHNESSES:
@@ -80,14 +82,18 @@ def _with_cycles_held(kernel: Kernel) -> Kernel:
 
 
 def _errors_across_periods(trial: Trial, cycles: Cycles) -> np.ndarray:
-    """At rows of whole periods that are held out, or of tenths of the span if those are shorter."""
+    """In held-out stretches as long as the shortest period, and as a quarter of the longest."""
+    lengths = {cycles.periods[0], max(cycles.periods[-1] / 4, cycles.periods[0])}
+    return np.concatenate([_errors_across(trial, cycles.time, each) for each in sorted(lengths)])
+
+
+def _errors_across(trial: Trial, time: int, length: float) -> np.ndarray:
     pool = trial.pool
     rows = pool.screened(pool.data.sample.take(slice(_JUDGED)))
-    times = rows.x[:, cycles.time] - rows.x[:, cycles.time].min()
-    held = times // min(cycles.periods[0], times.max() / (2 * _ONE_IN)) % _ONE_IN == _ONE_IN - 1
+    ages = rows.x[:, time].max() - rows.x[:, time]
+    stretches = np.unique(ages // min(length, ages.max() / (2 * _ONE_IN)), return_inverse=True)[1]
+    held = stretches % _ONE_IN == 0
     scored = rows.take(held).take(slice(_SCORED))
-    if not len(scored):
-        return np.empty(0)
     rest = replace(pool, dense=without_copies(rows.take(~held)))
     mean = rest.posterior(trial.parameters, trial.n_neighbors).mean(scored.x)
     return scored.y - pool.centre - mean
