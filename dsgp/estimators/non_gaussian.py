@@ -61,7 +61,8 @@ class SparseGPClassifier(ClassifierMixin, _NonGaussian):
     """Up to 100 classes, with a probit link (Hensman et al. 2015).
 
     Of two classes, the second has the probability Phi(f(x)). Of more, each has a latent function
-    that tells it from the rest, and these share the kernel and the inducing points.
+    that tells it from the rest, and these share the inducing points and the kernel, which by
+    default is then `Warped(Matern32())`.
 
     The arguments are those of `SparseGP` with `method="svgp"`, less the noise and the linear
     trend. Labels are numbers, booleans or text.

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from dsgp.kernels.base import Step, Values
+from dsgp.kernels.base import Kernel, Step, Values
 from dsgp.rows import Rows
 from dsgp.sums import Moments
 
@@ -121,6 +121,10 @@ class Likelihood:
         return cls()
 
     # Training.
+
+    def default_kernel(self) -> Kernel | None:
+        """The kernel of a fit that is given none, unless it is the usual default."""
+        return None
 
     def encode(self, rows: Rows) -> np.ndarray:
         """The targets as the other methods take them. One that cannot be used is refused."""

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
+from dsgp.kernels import Kernel, Matern32, Warped
 from dsgp.likelihoods.base import Likelihood, Predictive, Scores, Targets
 from dsgp.likelihoods.bernoulli import Bernoulli, Classes, Probit
 from dsgp.rows import Rows
@@ -87,6 +88,10 @@ class OneVsRest(Classes):
     @property
     def latent_shape(self) -> tuple[int, ...]:  # type: ignore[override]
         return (len(self.classes),)
+
+    def default_kernel(self) -> Kernel:
+        """One kernel must suit every class's boundary, so it is rough and can stretch an input."""
+        return Warped(Matern32())
 
     def factor(self, rows: Rows, latent: tuple[int, ...]) -> tuple[Likelihood, Rows]:
         is_class = (rows.y == latent[0]).astype(float)

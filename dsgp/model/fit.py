@@ -94,6 +94,7 @@ def fit(
         preparation = _preparation(settings, found, reader, out_of_fold)
         if previous and warm:
             preparation = with_last_dispersion(preparation, previous)
+        start = replace(start, kernel=start.kernel or preparation.likelihood.default_kernel())
         data = TrainingData(reader, found, preparation, seed, settings.trend)
         data = data.transformed(_given_transform(settings, data))
         train = train or _TRAINERS.get(settings.method, choices.train)

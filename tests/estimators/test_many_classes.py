@@ -48,6 +48,12 @@ def test_the_probabilities_are_recovered_and_scored(gp):
     assert np.abs(stated - seen).mean() < 0.04
 
 
+def test_the_default_kernel_copes_with_a_skewed_input():
+    x = np.column_stack([np.exp(3 * X[:, 0]), X[:, 1]])
+    gp = dsgp.SparseGPClassifier(12, max_iter=25).fit(x, CODES)
+    assert np.abs(gp.predict_proba(x) - TRUE).mean() < 0.045
+
+
 def test_the_order_of_the_labels_does_not_matter(gp):
     other = dsgp.SparseGPClassifier(12, max_iter=20).fit(X, np.array([7, -1, 3])[CODES])
     assert_allclose(other.predict_proba(X)[:, [2, 0, 1]], gp.predict_proba(X), atol=1e-4)
