@@ -13,10 +13,10 @@ _HUGE = 1e19
 _FLOAT32_ERROR = float(np.finfo(np.float32).eps)
 #: The span of the other values leaves out this share of them at each end.
 _TAIL = 0.01
-#: A value is far from the others at this many times their span, and a negative code at `_NEAR`.
+#: A sentinel lies this many spans from the other values. For a negative code, `_NEAR` is enough.
 _FAR, _NEAR = 3.0, 0.5
-#: A round number that is no customary code must fill this share of the rows, which wild outliers
-#: do not, and stand beside this many different values, which classes do not.
+#: A whole number that is no customary code must fill `_SHARE` of the rows, or it may be an
+#: outlier. The column must have `_VARIED` other values, or it may be one class among a few.
 _SHARE, _VARIED = 0.03, 10
 #: Beside values that are never negative, a whole number this low is a code at any distance.
 _LOW = -99
@@ -57,7 +57,7 @@ def check_targets(y: np.ndarray, schema: Schema) -> None:
 
 
 def _stands_apart(value: float, share: float, rest: np.ndarray, counts: np.ndarray) -> bool:
-    """`rest` are the other distinct values in rising order, with their `counts`."""
+    """Whether `value` is far from `rest`, the other distinct values in rising order."""
     low, high = np.quantile(np.repeat(rest, counts), [_TAIL, 1 - _TAIL])
     span = high - low or rest[-1] - rest[0]
     gap = max(rest[0] - value, value - rest[-1])

@@ -29,7 +29,11 @@ class RowNumbers(Source):
 
 
 class Subset(Source):
-    """`segments` lists (start, stop, rows picked) for runs of rows. `schema` may lack levels."""
+    """The rows of `source` whose `keys` are picked.
+
+    `segments` is (runs, 3): the start and stop of each run of the source's rows, and how many of
+    them are picked. `schema` may have fewer levels than the source's.
+    """
 
     def __init__(
         self, source: Source, keys: Source, pick: Selection, segments: np.ndarray, schema: Schema
@@ -72,7 +76,10 @@ def with_levels(schema: Schema, codes: Mapping[int, np.ndarray]) -> Schema:
 
 
 class _Cover(Source):
-    """One task's share of a subset: it starts at the subset's row `offset`, the source's `row`."""
+    """The picked rows of one task's `rows`, which start at the source's row number `row`.
+
+    The first of them is the subset's row number `offset`.
+    """
 
     def __init__(
         self, rows: Part, keys: Part, pick: Selection, schema: Schema, offset: int, row: int

@@ -110,3 +110,21 @@ def test_a_model_with_a_mistyped_value_is_refused_on_loading():
                 bad.writestr(name, content)
         with pytest.raises(ValueError, match=r"bad\.dsgp is damaged"):
             dsgp.load("bad.dsgp")
+
+
+def test_a_model_remembers_which_column_of_a_file_with_no_header_is_the_target():
+    x, y = np.c_[A, A**2], TABLE.y
+    np.savetxt("all.txt", np.c_[y, x])
+    np.savetxt("inputs.txt", x)
+    gp = fitted("all.txt", "0")
+    assert gp.evaluate("all.txt") == pytest.approx(gp.evaluate(x, y))
+    for later in ("all.txt", "inputs.txt"):
+        np.testing.assert_allclose(gp.predict(later), gp.predict(x))
+
+
+def test_variables_named_lat_and_lon_place_the_points_of_a_grid():
+    lat, lon = A.reshape(5, 6), np.cos(A).reshape(5, 6)
+    values = {"lat": lat, "lon": lon, "y": lat + lon}
+    grid = xr.Dataset({name: (("j", "i"), v) for name, v in values.items()})
+    gp = fitted(grid)
+    np.testing.assert_allclose(gp.predict(grid.isel(j=[3, 4])), gp.predict(grid)[3:])

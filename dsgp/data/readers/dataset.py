@@ -35,7 +35,7 @@ class Dataset(ABC):
         """The columns under each name. `known` holds those whose kind is already settled."""
 
     def further_columns(self, names: Sequence[str]) -> list[list[Ref]]:
-        """Further columns, with a value for each of the rows that `columns` gave."""
+        """More columns, with a value for each of the rows that `columns` gave."""
         return self.columns(names, {})
 
     @abstractmethod

@@ -18,11 +18,10 @@ Pick = tuple[int, int, tuple[Conversion, ...]]
 
 
 class FieldSource(Source):
-    """Rows picked from fields. `columns` gives each array of `Rows` its own, or one number."""
+    """Rows picked from fields. For each array of `Rows`, `columns` has its refs, or a constant."""
 
     def __init__(self, schema: Schema, columns: Mapping[str, Sequence[Ref] | float]) -> None:
-        refs = {name: group for name, group in columns.items() if isinstance(group, Sequence)}
-        self.refs = refs
+        self.refs = refs = {name: v for name, v in columns.items() if isinstance(v, Sequence)}
         self.fields = list(dict.fromkeys(ref.field for group in refs.values() for ref in group))
         self.schema, self.n_rows = schema, self.fields[0].n_rows
         for field in self.fields:
@@ -46,6 +45,7 @@ class FieldSource(Source):
         self.in_memory = self.readable and any(field.in_memory for field in deciding)
 
     def read(self, start: int, stop: int) -> Iterator[Rows]:
+        # A batch is a whole number of the widest field's chunks, unless those are too large.
         size = max(BATCH_VALUES // sum(len(field.columns) for field in self.fields), 1)
         step = max(self.fields, key=lambda field: len(field.columns)).step
         size = max(size // step, 1) * step if step <= 2 * size else size

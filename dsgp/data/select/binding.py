@@ -81,8 +81,9 @@ def as_source(
     if schema:
         refs = matching.in_trained_order(refs, schema, opened.label, ignored)
     else:
-        picked = data.x is not None or not getattr(opened, "positional", True)
-        schema = matching.new_schema(refs, inputs if picked else [], labels, data.real_values)
+        picked = inputs if data.x is not None or not getattr(opened, "positional", True) else []
+        in_roles = column_names(*values.values())
+        schema = matching.new_schema(refs, picked, in_roles, labels, data.real_values)
     refs = matching.as_trained(refs, schema, opened.label)
     columns = {"x": refs["x"]} | {ROLES[role]: refs[role] for role in values}
     source = FieldSource(schema, columns | {ROLES[r]: value for r, value in constants.items()})

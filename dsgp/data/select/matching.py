@@ -20,15 +20,19 @@ Refs = dict[Role | Literal["x"], list[Ref]]
 
 
 def new_schema(
-    refs: Refs, picked: Sequence[str], labels: bool, real_values: tuple[float, ...]
+    refs: Refs,
+    picked: Sequence[str],
+    in_roles: Sequence[str],
+    labels: bool,
+    real_values: tuple[float, ...],
 ) -> Schema:
-    """The schema of training data. `picked` are the names by which its inputs were picked."""
+    """The schema of training data, whose inputs were `picked`, and others `in_roles`, by name."""
     named = _is_named(refs["x"])
     columns = tuple(
         _remembered(ref, ref.column.name if named else f"x{i}") for i, ref in enumerate(refs["x"])
     )
     targets, variance, weight, exposure = (
-        [_remembered(ref, _own_name(ref)) for ref in refs.get(role, ())] for role in ROLES
+        [_remembered(ref, _own_name(ref, in_roles)) for ref in refs.get(role, ())] for role in ROLES
     )
     return Schema(
         columns,
@@ -88,8 +92,9 @@ def _is_named(x: Sequence[Ref]) -> bool:
     return any(ref.field.info.named for ref in x) or len({ref.field.label for ref in x}) > 1
 
 
-def _own_name(ref: Ref) -> str:
-    return ref.column.name if ref.field.info.named else ""
+def _own_name(ref: Ref, given: Sequence[str]) -> str:
+    """In a table with no header, a column has a name, such as "2", only if it was given by it."""
+    return ref.column.name if ref.field.info.named or ref.column.name in given else ""
 
 
 def _remembered(ref: Ref, name: str) -> Column:

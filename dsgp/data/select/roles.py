@@ -25,9 +25,7 @@ def choose_roles(
 
     roles = {}
     for role in ROLES:
-        trained = (
-            [column.name for column in schema.columns_in(role) if column.name] if schema else []
-        )
+        trained = _model_names(schema, role, len(names))
         candidates = (list(c) for c in (trained, usual.get(role, ())) if c and free.issuperset(c))
         roles[role] = given[role] or next(candidates, [])
         free -= set(roles[role])
@@ -47,6 +45,14 @@ def named_inputs(
         return list(schema.arrays)
     trained = _model_inputs(schema)
     return trained if trained and (not positional or set(names).issuperset(trained)) else None
+
+
+def _model_names(schema: Schema | None, role: Role, width: int) -> list[str]:
+    """The names that were in a role. Positions mean the same only in a table that is as wide."""
+    names = [column.name for column in schema.columns_in(role) if column.name] if schema else []
+    if schema and not schema.named and names and all(map(str.isdecimal, names)):
+        return names if width == len(schema.columns) + len(schema.names) else []
+    return names
 
 
 def _model_inputs(schema: Schema | None) -> list[str]:

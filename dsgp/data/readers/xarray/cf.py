@@ -187,11 +187,11 @@ def is_from_zarr(variable: Any) -> bool:
     return "compressors" in variable.encoding
 
 
-def is_geographic(variable: Any) -> bool:
-    """Whether a variable's attributes mark it as longitude or latitude."""
-    units = str(variable.attrs.get("units"))
-    named = variable.attrs.get("standard_name") in ("longitude", "latitude")
-    return named or bool(re.fullmatch("degrees?_?(east|north|E|N)", units))
+def is_geographic(name: str, variable: Any) -> bool:
+    """Whether a variable's name or attributes mark it as longitude or latitude."""
+    marks = (name, variable.attrs.get("standard_name"), variable.attrs.get("units"))
+    pattern = "(?i)lon(gitude)?|lat(itude)?|degrees?_?(east|north|e|n)"
+    return any(re.fullmatch(pattern, str(mark)) for mark in marks)
 
 
 def check_dates(variable: Any, name: str, source: str | None) -> None:

@@ -106,7 +106,7 @@ class Variables(Dataset):
             name
             for name in candidates
             if name in variables and dim in self._dims(name)
-            if name in self.data.coords or is_geographic(variables[name])
+            if name in self.data.coords or is_geographic(name, variables[name])
         ]
         ordered = [n for n in along if stacked or not Conventions(variables[n]).is_text]
         return list(ordered or along or [dim])
