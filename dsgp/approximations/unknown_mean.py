@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from dsgp.approximations.base import Approximation, Posterior
+from dsgp.approximations.exact import ExactPosterior
 from dsgp.approximations.trend_basis import TrendBasis, TrendEstimate
 from dsgp.blas import Workspace
 from dsgp.kernels.base import Values
@@ -136,7 +137,7 @@ class WithUnknownMean(Approximation):
         return UnknownMeanPosterior(self.known.load(record["known"], path), trend, record["sums"])
 
     def _sums(self, posterior: Posterior, trend: TrendBasis, passes: Passes) -> Any:
-        if not self.known.has_inducing:
+        if isinstance(posterior, ExactPosterior):
             return None
         return passes.reduce(partial(_weighted_gram, posterior, trend), cost=4)
 

@@ -54,7 +54,8 @@ class InMemory:
             found = {"n_train": model.n_rows_} | model.evaluate(x, y, **_roles(rows))
         else:
             scores = _class_scores if is_classifier(model) else _number_scores
-            found = {k: float(v) for k, v in scores(model, x, rows.replace(y=y), fitted).items()}
+            found = scores(model, x, rows.replace(y=y), fitted)
+            found = {name: v.item() if v.size == 1 else v for name, v in found.items()}
             found = {"n_train": len(fitted), **found, "n": len(rows)}
         return found | {"n_dropped": len(test) - found["n"]}
 
@@ -92,7 +93,7 @@ def _number_scores(model: Any, x: Any, rows: Rows, fitted: Rows) -> dict[str, An
     """With the scores of a normal distribution, if the model gives a std."""
     with_std = "return_std" in signature(model.predict).parameters and rows.y.ndim == 1
     mean, std = model.predict(x, return_std=True) if with_std else (model.predict(x), None)
-    y, weighted = rows.y, {"sample_weight": rows.weight}
+    y, weighted = rows.y, {"sample_weight": rows.weight, "multioutput": "raw_values"}
     r2 = metrics.r2_score(y, mean, **weighted)
     found = {
         "rmse": np.sqrt(metrics.mean_squared_error(y, mean, **weighted)),

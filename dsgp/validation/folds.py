@@ -43,8 +43,9 @@ def cross_validate(
     data, y
         What `fit` takes as X and y.
     blocks
-        The names of the columns in whose space whole blocks are held out, which need not be
-        inputs, or an array of them. Rows with equal values are never parted. By default, rows are
+        The names or positions of the columns in whose space whole blocks are held out, or an
+        array of them. They need not be inputs.
+        Rows with equal values are never parted. By default, rows are
         held out at random.
     n_blocks
         How many blocks the folds share. By default `n_splits` for one column, and its square for
@@ -71,7 +72,8 @@ def cross_validate(
         at_least("n_blocks", n_blocks, Integral, n_splits)
         fold_of = partial(_block_fold, _blocks(validation.passes(keys), n_blocks, n_splits, seed))
     picks = [partial(_picked, fold_of, i, held) for i in range(n_splits) for held in (False, True)]
-    return list(validation.scores(keys, picks))
+    # Every row is in some fold's fit, so a real blank is still refused.
+    return list(validation.scores(keys, picks, impute=True))
 
 
 def _picked(fold_of: Callable[..., Any], fold: int, held_out: bool, keys: np.ndarray) -> np.ndarray:

@@ -30,8 +30,13 @@ class Validation:
         """Over the keys. A blank one is refused, or else its row is in no split."""
         return Passes(keys, SCAN_SIZE, client=self._client, drop=self._drop)
 
-    def scores(self, keys: Source, picks: Sequence[Selection]) -> Iterator[dict[str, Any]]:
-        """`n_train` and the scores of each split. `picks` are training and test rows in turn."""
+    def scores(
+        self, keys: Source, picks: Sequence[Selection], *, impute: bool = False
+    ) -> Iterator[dict[str, Any]]:
+        """`n_train` and the scores of each split. `picks` are training and test rows in turn.
+
+        With `impute`, a model scores the levels that it has not seen, where it would refuse them.
+        """
         if self._in_memory:
             rows = self.passes(keys).gather()
             numbers = (rows.number[pick(rows.x)] for pick in picks)
@@ -45,6 +50,8 @@ class Validation:
             )
             schema = self._with_own_levels(train(self.source.schema))
             model = clone(self._estimator).fit(train(schema), client=self._client)
+            if impute and not self._drop:
+                model.set_params(missing="impute")
             yield {"n_train": model.n_rows_} | model.evaluate(test(schema), client=self._client)
 
     def _with_own_levels(self, train: Source) -> Schema:

@@ -91,6 +91,13 @@ def test_blanks_and_levels_that_a_fold_never_saw(frame, gp):
     assert (window["n_train"], window["n"]) == (100, 300)
 
 
+def test_whole_sites_are_held_out_where_the_site_is_an_input(frame):
+    assert sum(f["n"] for f in dsgp.cross_validate(GP, frame, "y", blocks=[2], n_splits=2)) == 600
+    frame.loc[5, "east"] = np.nan
+    with pytest.raises(ValueError, match="row 5"):
+        dsgp.cross_validate(GP, frame, "y", blocks="site", n_splits=2)
+
+
 def test_a_pipeline_that_ends_in_a_gp_has_all_its_scores(frame):
     frame = frame.drop(columns="site")
     piped = dsgp.cross_validate(make_pipeline("passthrough", GP), frame, "y", n_splits=2)

@@ -67,8 +67,9 @@ def test_the_other_calls_count_the_trend(model):
     assert_allclose(gp.loo(X, Y)[0][-1], without.predict(X[-1:]), atol=0.01)
 
 
-def test_a_wild_target_does_not_move_the_mean_under_heavy_tails():
+@pytest.mark.parametrize("model", [dsgp.ExactGP, partial(dsgp.SparseGP, 20)])
+def test_a_wild_target_does_not_move_the_mean_under_heavy_tails(model):
     wild = np.where(np.arange(len(Y)) == 3, 40, Y)
     options = {"unknown_mean": True, "noise": "student-t", **FIXED}
-    clean, found = (dsgp.SparseGP(20, **options).fit(X, y).trend_intercept_ for y in (Y, wild))
+    clean, found = (model(**options).fit(X, y).trend_intercept_ for y in (Y, wild))
     assert found == pytest.approx(clean, abs=0.3)

@@ -12,7 +12,7 @@ from dsgp.data.schema import Schema
 from dsgp.data.select.assemble import FieldSource
 from dsgp.data.select.binding import open_beside
 from dsgp.data.select.conversions import as_declared
-from dsgp.data.select.opening import check_names, is_words
+from dsgp.data.select.opening import check_names
 from dsgp.data.source import Source
 
 
@@ -23,14 +23,12 @@ def keys_of(source: Source, given: Any, argument: str) -> Source:
 
 
 def columns_beside(source: Source, given: Any, argument: str) -> list[Ref]:
-    """`given` is a column's name, a list of names, an array, or a DataArray on part of the grid."""
+    """`given` is a name, a list of names or positions, an array, or a DataArray on the grid."""
     dataset, options = source.dataset, source.options or Options()
     if np.isscalar(given) and not isinstance(given, str):
         raise TypeError(f"{argument} must be a column's name or an array, not {given!r}")
     given = dataset.attach(given, argument) if dataset else given
-    # A list with a word for each row holds labels.
-    if isinstance(given, str) or (is_words(given) and len(given) != source.n_rows):
-        names = [given] if isinstance(given, str) else list(given)
+    if names := _names(source, given):
         refs = _named(source, names, argument)
     else:
         opened = open_beside(given, source, argument, options, labels=True)
@@ -39,6 +37,17 @@ def columns_beside(source: Source, given: Any, argument: str) -> list[Ref]:
     if (n_rows := refs[0].field.n_rows) != source.n_rows:
         raise ValueError(f"{argument} has {n_rows:,} rows, but the data has {source.n_rows:,}")
     return [as_declared(ref, options) for ref in refs]
+
+
+def _names(source: Source, given: Any) -> list[str]:
+    """The columns that are given by name, or by position among the inputs; none for values."""
+    if isinstance(given, str):
+        return [given]
+    if not isinstance(given, list | tuple) or len(given) == source.n_rows:
+        return []
+    inputs = dict(enumerate(column.name for column in source.schema.columns))
+    names = [inputs.get(key) if isinstance(key, int) else key for key in given]
+    return names if all(isinstance(name, str) for name in names) else []
 
 
 def _named(source: Any, names: Sequence[str], argument: str) -> list[Ref]:
