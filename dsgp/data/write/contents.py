@@ -1,15 +1,14 @@
 """What an output holds, in any format: results, copied columns and a grid's coordinates."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dsgp.data.boxes import Box, box_shape, boxes, row_chunks
 from dsgp.data.select.opening import check_names
 from dsgp.data.source import Source
-from dsgp.data.write.copied import Copied, Cursor, origin
 from dsgp.extras import require
 
 Attributes = Mapping[str, Any]
@@ -21,6 +20,54 @@ _CHUNKS, _LEAST_ROWS, _MOST_ROWS = 64, 2**14, 2**19
 #: A task holds one chunk of every result: at most this many values.
 _TASK_VALUES = 2**22
 _TIME_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+_ORIGIN_BATCH = 2**16
+
+
+class Copied(NamedTuple):
+    """A column beside the results: one that is kept, or part of each row's origin."""
+
+    name: str
+    #: Gives consecutive NumPy or Arrow arrays, all of one type. The first has no rows.
+    batches: Callable[[], Iterator[Any]]
+    #: The time zone of times that are given in UTC without one.
+    zone: str | None = None
+
+
+def _origin(source: Source) -> list[Copied]:
+    """Where rows come from several files, each one's file and its position there, from 0."""
+    if len(source.files) < 2:
+        return []
+
+    def batches(values: Callable[[str, np.ndarray], np.ndarray]) -> Iterator[np.ndarray]:
+        yield values("", np.arange(0))
+        for file, n_rows in source.files:
+            for first in range(0, n_rows, _ORIGIN_BATCH):
+                yield values(file, np.arange(first, min(first + _ORIGIN_BATCH, n_rows)))
+
+    return [
+        Copied(
+            "source_file", partial(batches, lambda file, rows: np.full(len(rows), file, object))
+        ),
+        Copied("source_row", partial(batches, lambda file, rows: rows)),
+    ]
+
+
+class Cursor:
+    """Hands out a column's values a given number of rows at a time."""
+
+    def __init__(self, column: Copied) -> None:
+        self._batches = column.batches()
+        self._rest = next(self._batches)
+
+    def take(self, n_rows: int) -> list[Any]:
+        """Arrays that hold the next `n_rows` rows between them. There is at least one."""
+        pieces = [self._rest[:0]]
+        while n_rows:
+            if not len(self._rest):
+                self._rest = next(self._batches)
+            pieces.append(self._rest[:n_rows])
+            self._rest, n_rows = self._rest[n_rows:], n_rows - len(pieces[-1])
+        return pieces
 
 
 class Contents:
@@ -39,7 +86,7 @@ class Contents:
                 f"the grid has a coordinate {clash[0]!r}, as the results do: rename it"
             )
         keep = [name for name in dict.fromkeys(keep) if name not in coordinates]
-        origins = origin(source)
+        origins = _origin(source)
         if clash := [n for n in keep if n in (*self.results, *(c.name for c in origins))]:
             raise ValueError(f"cannot keep {clash[0]!r}: the output has a column of that name")
         if as_arrays and (clash := [n for n in keep if "/" in n or n in ("", ".", "..")]):

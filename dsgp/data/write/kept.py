@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from dsgp.data.readers.table import to_arrow
 from dsgp.data.source import Source
-from dsgp.data.write.copied import Copied
+from dsgp.data.write.contents import Copied
 
 #: Text that a number spells out again, digit for digit: not 007, +1, 1.10 or 20 digits.
 _WHOLE = r"^(0|-?[1-9]\d{0,18})$"

@@ -11,8 +11,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from dsgp.data.storage.location import Location
-from dsgp.data.write.contents import Contents
-from dsgp.data.write.copied import Cursor
+from dsgp.data.write.contents import Contents, Cursor
 
 #: A spreadsheet would run a cell that starts like this, unless it is a number or a lone sign.
 _FORMULA, _HARMLESS = r"^(\s*[=+@-]|[\t\r])", r"^\s*[+-]([\d.,]+([eE][+-]?\d+)?|inf)?\s*$"

@@ -10,7 +10,7 @@ import xarray
 from dsgp.compat import close_files
 from dsgp.data.options import Options
 from dsgp.data.readers.xarray.cf import DECODING, Conventions, standardised
-from dsgp.data.readers.xarray.handle import DatasetHandle, NetcdfHandle
+from dsgp.data.readers.xarray.handle import DatasetHandle
 from dsgp.data.readers.xarray.variables import Variables
 from dsgp.data.storage.location import Location
 from dsgp.data.units import ratio
@@ -18,7 +18,7 @@ from dsgp.data.units import ratio
 
 def open_netcdf(locations: Sequence[Location], label: str, options: Options) -> Variables:
     opener = partial(_open_netcdf, locations, label)
-    return Variables(NetcdfHandle(locations, opener), label, options)
+    return Variables(DatasetHandle(locations[0], opener, locations), label, options)
 
 
 def open_store(ref: Any, path: str, options: Options) -> Variables:

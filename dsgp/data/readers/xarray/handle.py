@@ -1,14 +1,13 @@
 """A data set on disk, which each process opens for itself."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any, TypeVar
 
 from dsgp import forking
 from dsgp.compat import close_files
 from dsgp.data.storage import cache
-from dsgp.data.storage.location import Fingerprint, Location
+from dsgp.data.storage.location import Location
 
 T = TypeVar("T")
 
@@ -17,57 +16,40 @@ netcdf_lock = forking.Lock()
 
 
 class DatasetHandle:
-    """Pickles as `opener`, a function that returns the xarray data set."""
+    """Pickles as `opener`, a function that returns the xarray data set.
 
-    def __init__(self, location: Location, opener: Callable[..., Any]) -> None:
+    It refuses `netcdf_files` that have been rewritten, and leaves none open for HDF5 to lock.
+    """
+
+    def __init__(
+        self, location: Location, opener: Callable[..., Any], netcdf_files: Sequence[Location] = ()
+    ) -> None:
         self.location, self.opener, self.token = location, opener, cache.new_token()
+        self.fingerprints = {file: file.fingerprint() for file in netcdf_files}
 
     def dataset(self) -> Any:
+        def open_unchanged() -> Any:
+            self._check_unchanged()
+            return self.location.attempt(self.opener)
+
         try:
-            return cache.handles.get(self.token, lambda: self.location.attempt(self.opener))
+            return cache.handles.get(self.token, open_unchanged)
         except FileNotFoundError:
             raise self.location.unseen() from None
 
     def read(self, action: Callable[[], T]) -> T:
         """Run something that reads from the data set."""
-        return action()
-
-
-class NetcdfHandle(DatasetHandle):
-    """Refuses files that have been rewritten, and leaves none open, since HDF5 would lock it."""
-
-    def __init__(self, files: Sequence[Location], opener: Callable[[], Any]) -> None:
-        self.fingerprints = {file: file.fingerprint() for file in files}
-        super().__init__(files[0], partial(_open_unchanged, self.fingerprints, opener))
-
-    def read(self, action: Callable[[], T]) -> T:
-        try:
-            with self._exclusive():
-                return self.location.attempt(action)
-        finally:
-            # After the read, so that a rewrite during it shows too. Many remote files would take
-            # a request each, and are checked only when a process opens them.
+        if not self.fingerprints:  # a zarr store's arrays retry and check their own reads
+            return action()
+        with ExitStack() as afterwards:
+            # Many remote files would take a request each, so they are checked only on opening.
             if self.location.local or len(self.fingerprints) == 1:
-                _check(self.fingerprints)
+                afterwards.callback(self._check_unchanged)
+            if self.location.local:
+                afterwards.enter_context(netcdf_lock)
+                afterwards.callback(close_files, self.dataset())
+            return self.location.attempt(action)
 
-    @contextmanager
-    def _exclusive(self) -> Iterator[None]:
-        if not self.location.local:
-            yield
-            return
-        with netcdf_lock:
-            dataset = self.dataset()
-            try:
-                yield
-            finally:
-                close_files(dataset)
-
-
-def _check(fingerprints: Mapping[Location, Fingerprint]) -> None:
-    for file, fingerprint in fingerprints.items():
-        file.check_unchanged(fingerprint)
-
-
-def _open_unchanged(fingerprints: Mapping[Location, Fingerprint], opener: Callable[[], Any]) -> Any:
-    _check(fingerprints)
-    return opener()
+    def _check_unchanged(self) -> None:
+        for file, fingerprint in self.fingerprints.items():
+            file.check_unchanged(fingerprint)
