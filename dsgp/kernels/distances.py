@@ -16,6 +16,9 @@ _FAR_POINT = 1e4
 #: A kernel's floor times a distance's square must stay negligible, so coordinates beyond this
 #: grow only as their logarithm. That leaves different points uncorrelated, as they were.
 _FARTHEST = 1e12
+#: With this many inputs, exact distances are quicker by expansion, with the close pairs redone.
+#: A pair is close if its squared distance is below this share of the largest |u|^2.
+_MANY_INPUTS, _CLOSE = 6, 1e-6
 
 
 class ScaledPoints:
@@ -95,7 +98,9 @@ class Distances:
         """
         points, space = self.points, self.space
         shape = len(points.u), len(self.b)
-        dtype = None if exact else points.precision(space.dtype, space.tolerance)
+        dtype = points.precision(_FLOAT64 if exact else space.dtype, space.tolerance)
+        if exact and (self.b.shape[1] < _MANY_INPUTS or factor != 1 or offset):
+            dtype = None
         if dtype is None:
             from scipy.spatial.distance import cdist
 
@@ -109,6 +114,9 @@ class Distances:
             terms = self._expanded(dtype)[0]
             left = points.expansion(factor, offset, dtype)
             result = blas.matmul_skinny(left, terms, space.array(shape, dtype))
+            if exact:  # the expansion's error matters only where the points are close
+                i, j = np.divmod(np.flatnonzero(result < _CLOSE * points.max_norm), shape[1])
+                result[i, j] = np.sum((points.u[i] - terms[:-2, j].T) ** 2, axis=1)
             near = points.max_norm**0.5 + terms[-1].max(initial=0) ** 0.5 <= far**0.5
             if signed and near and dtype == space.dtype:
                 return result

@@ -96,7 +96,7 @@ def fit(
             preparation = with_last_dispersion(preparation, previous)
         start = replace(start, kernel=start.kernel or preparation.likelihood.default_kernel())
         data = TrainingData(reader, found, preparation, seed, settings.trend)
-        data = data.transformed(_given_transform(settings, data))
+        data = data.transformed(_given_transform(settings))
         train = train or _TRAINERS.get(settings.method, choices.train)
         result = train(start, data, controls, warm)
         data = result.data or data.transformed(result.transform or data.preparation.transform)
@@ -135,11 +135,11 @@ def fit(
     return Model(settings, schema, encoding, trend, posterior, report, transform)
 
 
-def _given_transform(settings: Settings, data: TrainingData) -> PowerTransform | None:
+def _given_transform(settings: Settings) -> PowerTransform | None:
     """The transform, unless it is left for the trainer to learn."""
     given = settings.target_transform
     if given == "log":
-        return data.power_transform(0) if data.scan.moments.low[-1] > 0 else PowerTransform(0)
+        return PowerTransform(0)
     return given if isinstance(given, PowerTransform) else None
 
 

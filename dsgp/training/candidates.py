@@ -23,7 +23,7 @@ SHAPES = Matern12, Matern32, Matern52, SquaredExponential
 #: A full metric is learned over at most this many inputs.
 MOST_MIXED = 48
 #: A second scale starts this many times as long as the first, with this share of its variance.
-_LONG_SCALE, _LONG_SHARE = 8.0, 0.5
+_LONG_SCALE, _LONG_SHARE = 8.0, 0.05
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Candidate:
 
         kernel = term(SHAPES[self.smoothness])
         if self.second_scale:
-            kernel += term(Matern12)
+            kernel += Matern12()
         if self.globe:
             kernel = Sphere(kernel, lon=self.globe[0], lat=self.globe[1])
         if self.warps:

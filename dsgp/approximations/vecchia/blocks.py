@@ -11,7 +11,7 @@ from dsgp.rows import Rows
 
 #: A block has about as many rows as its context, within these limits. A context has no more than
 #: the second, unless it can hold all the rows.
-_SMALLEST, _LARGEST = 32, 128
+_SMALLEST, _LARGEST = 64, 128
 #: A context is chosen from the nearest earlier blocks: this many contexts' worth of rows, and
 #: this many more for each direction in which the rows spread.
 _CANDIDATES, _CANDIDATES_PER_DIMENSION = 2, 1
@@ -53,7 +53,9 @@ def block_groups(
     size = max(n_context, _SMALLEST) * math.sqrt(2) if n_context else 1
     rng, unordered = np.random.default_rng(seed), cells(points, size)
     blocks = [unordered[i] for i in rng.permutation(len(unordered))]
-    centres = np.array([points[block].mean(axis=0) for block in blocks])
+    sizes = np.array([len(block) for block in blocks])
+    sums = np.add.reduceat(points[np.concatenate(blocks)], np.cumsum(sizes) - sizes)
+    centres = sums / sizes[:, None]
     block_rows = len(rows) / len(blocks)
     wanted = (_CANDIDATES + _CANDIDATES_PER_DIMENSION * dimension) * n_context
     n_candidates = math.ceil(wanted / block_rows)

@@ -11,8 +11,8 @@ from dsgp.approximations.vecchia.prior import Prior
 from dsgp.blas import Workspace
 from dsgp.blas.batched import CholeskyStack, SharedCholesky
 
-#: The sizes of group that are tried. A group's rows share one call of the kernel.
-_GROUP_SIZES = (128, 32, 8, 1)
+#: The sizes of group that are tried after 1. A group's rows share one call of the kernel.
+_GROUP_SIZES = (4, 16, 64, 256)
 #: A call of the kernel costs as much as this many entries, and an entry as much as copying two.
 _CALL_ENTRIES, _COPY_COST = 20_000, 0.5
 
@@ -109,4 +109,9 @@ def _group_size(members: np.ndarray) -> int:
         copied = _COPY_COST * members.shape[1] ** 2 * (size > 1)
         return (len(np.unique(group)) ** 2 + _CALL_ENTRIES) / len(group) + copied
 
-    return 1 if len(members) == 1 else min(_GROUP_SIZES, key=cost)
+    best = 1
+    for size in _GROUP_SIZES[: 0 if len(members) == 1 else None]:
+        if cost(size) > cost(best):
+            break
+        best = size
+    return best

@@ -15,7 +15,7 @@ from dsgp.rows import Rows
 #: An outlier's z-score is measured in its cell's own spread of them, but never in less than this.
 _LEAST_SPREAD = 0.5
 #: A cell has at most this many rows, of which at most this share are outliers.
-_CELL_ROWS, _MOST_OUTLIERS = 256, 0.2
+_CELL_ROWS, _MOST_OUTLIERS = 160, 0.2
 #: An outlier's added variance is this many times its squared error.
 _DISCOUNT = 100.0
 _MEDIAN_ABSOLUTE_Z = 0.6745

@@ -63,7 +63,7 @@ class Prior:
     def tolerance(self) -> float:
         """The error that the noise hides in a kernel entry, as a share of its variance."""
         noise_to_signal = self.parameters.noise_variance / (self.parameters.prior_variance or 1)
-        return min(1e-6 * noise_to_signal, 1e-10)
+        return float(np.clip(1e-5 * noise_to_signal, 1e-14, 1e-10))
 
     def noise(self, rows: Rows) -> tuple[np.ndarray, Callable[[np.ndarray], Values]]:
         """Each training row's (n,) noise variance s, and the function from dF/ds to gradients.
@@ -84,7 +84,7 @@ class Prior:
         kernel, u, pullback = self.parameters.kernel.peel(np.vstack([z, x]) if size else x)
         v, backward = np.empty((len(x), 0)), None
         if size:
-            space = Workspace(tolerance=self.tolerance / 100)
+            space = Workspace(tolerance=min(self.tolerance, self.parameters.tolerance))
             k, backward = kernel.cross(u[:size], u[size:], space)
             v = k.T @ self.basis.whiten.T
         return Points(kernel, u[size:], v, np.hstack([v, self.trend(x)]), backward, pullback)

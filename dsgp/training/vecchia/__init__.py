@@ -22,7 +22,7 @@ from dsgp.training.vecchia.seasons import with_cycles
 from dsgp.training.vecchia.validation import Trial
 
 #: With nothing to choose by, a model has this many neighbours and inducing points.
-_NEIGHBOURS, _INDUCING = 64, 64
+_NEIGHBOURS, _INDUCING = 64, 32
 #: Error bars are calibrated on about this many rows, and at least this many, with this many
 #: neighbours at most.
 _CALIBRATION_ROWS, _LEAST_CALIBRATION_ROWS, _CALIBRATION_NEIGHBOURS = 1536, 30, 256

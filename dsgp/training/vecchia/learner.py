@@ -62,6 +62,8 @@ class Learner:
         #: Why the fit must stop short, once it must.
         self.interrupted: str | None = None
         self.outcome, self.n_iter = "fixed", 0
+        #: The last run's recent gain per row and iteration.
+        self.last_gain = 0.0
 
     def optimise(
         self,
@@ -78,6 +80,7 @@ class Learner:
         if self._count <= len(self._finished):
             done = self._finished[self._count - 1]
             self.outcome, self.n_iter = done["outcome"], done["iterations"]
+            self.last_gain = done["gain"]
             return Fitted(Parameters.from_record(done["parameters"]), done["score"])
         stage = self._stage(label[0], blocks, *limits)
         tasks = Tasks(blocks, 2 * sum(group.flops for group in blocks), None, local=True)
@@ -92,8 +95,9 @@ class Learner:
         while not (outcome := self.interrupted or run.outcome(stage)):
             self._step(run, problem, stage)
         self.outcome, self.n_iter = outcome, max(run.iterations, int(run.optimiser.stuck))
+        self.last_gain = float(np.mean(run.gains or 0))
         if not self.interrupted:
-            result = {"parameters": run.parameters.to_record(), "score": run.score}
+            result = {"parameters": run.parameters.to_record(), "score": run.score, "gain": self.last_gain}
             self._finished.append(result | {"outcome": outcome, "iterations": self.n_iter})
         return Fitted(run.parameters, run.score)
 

@@ -13,7 +13,6 @@ from dsgp.approximations.vecchia.two_pass import Coefficients, first_pass
 from dsgp.kernels import Hint, Kernel
 from dsgp.likelihoods import Gaussian
 from dsgp.passes import Tasks
-from dsgp.rows import Rows
 from dsgp.training import inducing
 from dsgp.training.candidates import SHAPES, Candidate
 from dsgp.training.data import TrainingData
@@ -29,14 +28,17 @@ _FEW, _SOME, _MANY = 2048, 4096, 8192
 _LOOSE, _TIGHT = 1e-3, 2e-4
 #: With no more rows than this, the last stage has them all, and climbs the model's own objective.
 _SMALL = 2500
-#: The rows of context for a block of a map, and of a table.
-_MAP_CONTEXT, _TABLE_CONTEXT = 64, 128
-#: The counts of neighbours that are tried. The next is taken while the error falls by this share.
-_NEIGHBOURS, _NEIGHBOUR_GAIN = (32, 64, 128, 256), 0.01
+#: The rows of context for a block. A table's last stage has the second.
+_CONTEXT, _WIDE_CONTEXT = 64, 128
+#: The counts of neighbours that are tried on a map. The next is taken if the error falls this much.
+_MAP_NEIGHBOURS, _NEIGHBOUR_GAIN = (32, 64), 0.02
+#: A table has this many neighbours, and no more rows than the second are all neighbours.
+_TABLE_NEIGHBOURS, _ALL_NEIGHBOURS = 128, 256
 #: The count with which trials are compared.
 _TRIAL_NEIGHBOURS = 48
-#: The counts of inducing points that are tried, in the same way.
-_INDUCING, _INDUCING_GAIN = (64, 512), 0.2
+#: The counts of inducing points that are tried. Each must cut the error by its share, and is tried
+#: only if the step before it did: for the first of them, more neighbours.
+_INDUCING, _MORE_INDUCING = 32, {256: 0.02, 1024: 0.3}
 #: The short start's lengthscale is this many times the spacing of the rows.
 _SPACINGS = 8.0
 #: Before there is a model to judge by, a target this many spreads from the median is set aside.
@@ -49,6 +51,8 @@ _POWERS = np.linspace(0, 2, 21)
 #: With fewer held-out rows than this, nothing can be judged, and the plain model stands.
 _LEAST_HELD_OUT = 8
 _JITTER = 1e-6
+#: A new run's noise starts at no less than this share of a typical squared error.
+_NOISE_SHARE = 0.1
 #: The next smoother shape starts at this share of the lengthscales.
 _SHORTER = 0.6
 
@@ -85,14 +89,15 @@ class Search:
         if robust:
             far = np.abs(y - np.median(y)) > _FAR_TARGET * pool.spread
             pool = replace(pool, outliers=pool.dense.number[far])
+        starts = {"long": self.start(None, pool)}
         n_inputs = np.count_nonzero(pool.data.hint.spread) or 1
-        short = min(_SPACINGS * len(pool.dense) ** (-1 / n_inputs), np.sqrt(n_inputs) / 3)
-        starts = {"long": self.start(None, pool), "short": self.start(short, pool)}
+        short = _SPACINGS * len(pool.dense) ** (-1 / n_inputs)
+        if short < 1 or len(pool.dense) <= _SMALL:
+            starts["short"] = self.start(min(short, np.sqrt(n_inputs) / 3), pool)
         blocks = self._blocks(starts["long"], _FEW)
-        found = [
-            self._fit("race", start, blocks, 15, _LOOSE, name) for name, start in starts.items()
-        ]
-        return self.refit("plain", max(found, key=lambda trial: trial.score), _SOME, 15)
+        found = [self._fit("race", start, blocks, 12, _LOOSE, k) for k, start in starts.items()]
+        best = max(found, key=lambda trial: trial.score)
+        return self.refit("plain", best, _SOME, 15)
 
     def on_patches(self, best: Trial) -> Trial:
         """Move from the random sample to patches of the source, unless it has all the rows."""
@@ -107,15 +112,19 @@ class Search:
     def outliers(self, best: Trial) -> Trial:
         """Set aside the rows that their neighbours contradict, if the others then do better."""
         everyone = replace(best.pool, outliers=np.empty(0, int))
+        plain = replace(best, pool=everyone) if len(best.pool.outliers) else best
         pool = best.pool.with_outliers_found(best.parameters)
-        if len(pool.outliers):
-            rows, clean = pool.dense.take(slice(_FEW)), replace(best, pool=pool)
-            if not self._outliers_matter(clean, everyone, rows):  # their noise may have hidden that
-                clean = self.refit("outliers", clean, _FEW, 10)
-            if self._outliers_matter(clean, everyone, rows):
-                clean = self.refit("outliers", clean, _SOME, 15)
-                return replace(clean, pool=pool.with_outliers_found(clean.parameters))
-        return replace(best, pool=everyone)
+        if not len(pool.outliers):
+            return plain
+        clean = replace(best, pool=pool)
+        found = self._outlier_gain(plain, clean)
+        if not found.clearly_over(_OUTLIER_GAIN, 0.5) and found.clearly_over(0.0):
+            clean = self.refit("outliers", clean, _FEW, 10)  # the noise that they added hides some
+            found = self._outlier_gain(plain, clean)
+        if not found.clearly_over(_OUTLIER_GAIN, 0.5):
+            return plain
+        clean = self.refit("outliers", clean, _SOME, 15)
+        return replace(clean, pool=pool.with_outliers_found(clean.parameters))
 
     def transform(self, best: Trial, forced: bool) -> Trial:
         """The power under which the targets are likeliest, if it clearly helps or is `forced`."""
@@ -137,23 +146,23 @@ class Search:
         if best.pool.is_map:  # its inputs are most likely coordinates, so it starts with the metric
             options.reverse()
         for candidate in options:
-            found = self.refit("inputs", self._as(best, candidate), _SOME, 15)
-            if not best.pool.is_map and len(best.pool.dense) > _SMALL:
-                found = self.refit("inputs", found, _MANY, 25)
+            found = self.refit("inputs", self._as(best, candidate), _SOME, 20)
             if self._beats(found, best, 0.0):
                 return found
-            if len(best.pool.dense) > 4 * _SMALL and not best.pool.is_map:
-                break  # so many rows are not overfitted, and a part would do no better than both
+            if len(best.pool.dense) > _SMALL and not best.pool.is_map:
+                # Many parameters need more rows. So many are not overfitted, so no part is tried.
+                found = self.refit("inputs", found, _MANY, 15)
+                return found if self._beats(found, best, 0.0, errors=0.0) else best
         return best
 
     def smoothness(self, best: Trial) -> Trial:
         """Go smoother, or else rougher, for as long as that does better."""
         blocks = self._blocks(best, _SOME)
-        first = best = self._fit("smoothness", best, blocks, 6, _LOOSE)
+        first = best = self._fit("smoothness", best, blocks, 10, _LOOSE)
         for step in (1, -1):
             while best.candidate and 0 <= best.candidate.smoothness + step < len(SHAPES):
                 candidate = replace(best.candidate, smoothness=best.candidate.smoothness + step)
-                found = self._fit("smoothness", self._as(best, candidate, True), blocks, 12, _LOOSE)
+                found = self._fit("smoothness", self._as(best, candidate, True), blocks, 10, _LOOSE)
                 if not self._beats(
                     found, best, 0.0, errors=0.0 if found.score > best.score else 1.0
                 ):
@@ -169,31 +178,40 @@ class Search:
             return best
         smoothness = max(best.candidate.smoothness, 1)
         candidate = replace(best.candidate, second_scale=True, smoothness=smoothness)
-        found = self.refit("scales", self._as(best, candidate, True), _SOME, 30)
+        found = self.refit("scales", self._as(best, candidate, True), _FEW, 25, _TIGHT)
+        found = self.refit("scales", found, _SOME, 8)
         return found if self._beats(found, best, 0.02) else best
 
     def polish(self, best: Trial) -> Trial:
-        if len(best.pool.dense) > _SMALL:
-            return self.refit("last", best, _MANY, 25, _TIGHT)
+        """On the most rows, and again on new blocks if it was still gaining."""
+        context = _CONTEXT if best.pool.is_map else _WIDE_CONTEXT
+        for _ in range(2 * (len(best.pool.dense) > _SMALL)):
+            best = self._fit("last", best, self._blocks(best, _MANY, context), 20, _TIGHT)
+            if self.learner.outcome != "max_iter" or self.learner.last_gain < _LOOSE:
+                break
         return best
 
     def neighbours(self, best: Trial) -> Trial:
-        best = best.with_neighbours(_NEIGHBOURS[0])
-        for count in _NEIGHBOURS[1:]:
-            found = best.with_neighbours(count)
-            if best.n_neighbors >= len(best.pool.dense):
-                break
-            if len(best.pool.dense) > _SMALL and not self._beats(found, best, _NEIGHBOUR_GAIN, 0.5):
+        if len(best.pool.dense) <= _ALL_NEIGHBOURS:
+            return best.with_neighbours(_ALL_NEIGHBOURS)
+        if not best.pool.is_map or len(best.pool.dense) <= _SMALL:
+            return best.with_neighbours(_TABLE_NEIGHBOURS)
+        best = best.with_neighbours(_MAP_NEIGHBOURS[0])
+        for count in _MAP_NEIGHBOURS[1:]:
+            if not self._beats(found := best.with_neighbours(count), best, _NEIGHBOUR_GAIN, 0.5):
                 break
             best = found
         return best
 
     def inducing_points(self, best: Trial) -> Trial:
-        """Many are tried only where the most neighbours were still worth having."""
-        found = self.with_inducing(best, _INDUCING[0])
-        if best.n_neighbors == _NEIGHBOURS[-1] and len(best.pool.dense) > _INDUCING[1]:
-            many = self.with_inducing(best, _INDUCING[1])
-            return many if self._beats(many, best, _INDUCING_GAIN) else found
+        """More are tried only where rows beyond the nearest still tell something."""
+        found, before = self.with_inducing(best, _INDUCING), best.with_neighbours(_TRIAL_NEIGHBOURS)
+        for count, least in _MORE_INDUCING.items():
+            worth = best.n_neighbors == _TABLE_NEIGHBOURS and len(best.pool.dense) > count
+            if not (worth and self._beats(best, before, least + _NEIGHBOUR_GAIN)):
+                break
+            before, best = best, self.with_inducing(best, count)
+            found = best if self._beats(best, before, least) else found
         return found
 
     def with_inducing(self, best: Trial, count: int) -> Trial:
@@ -242,8 +260,8 @@ class Search:
         )
         return replace(trial, parameters=found.parameters, score=found.score)
 
-    def _blocks(self, trial: Trial, rows: int) -> list[Blocks]:
-        context = self._given_or(_MAP_CONTEXT if trial.pool.is_map else _TABLE_CONTEXT)
+    def _blocks(self, trial: Trial, rows: int, context: int = _CONTEXT) -> list[Blocks]:
+        context = self._given_or(context)
         return trial.pool.blocks(trial.parameters.kernel, context, rows, all_rows=False)
 
     def _given_or(self, n_neighbors: int) -> int:
@@ -257,7 +275,8 @@ class Search:
 
     def _as(self, trial: Trial, candidate: Candidate, rescale: bool = False) -> Trial:
         """The trial's values in another structure. A smoother shape needs shorter lengthscales."""
-        kernel: Kernel = candidate.start(self.hint(trial.pool), trial.parameters.kernel)
+        trial = self._with_some_noise(trial)
+        kernel: Kernel = candidate.start(self._hint(trial.pool), trial.parameters.kernel)
         if rescale and trial.candidate:
             kernel = _rescaled(kernel, candidate.smoothness - trial.candidate.smoothness)
         return replace(
@@ -267,9 +286,20 @@ class Search:
     def _beats(self, new: Trial, old: Trial, least: float, errors: float = 1.0) -> bool:
         return self.may_choose and gain(old, new, self.spread).clearly_over(least, errors)
 
-    def _outliers_matter(self, clean: Trial, everyone: Pool, rows: Rows) -> bool:
-        old, new = (trial.errors_of(rows) for trial in (replace(clean, pool=everyone), clean))
-        return Gain.of(old, new, self.spread).clearly_over(_OUTLIER_GAIN, 0.5)
+    def _outlier_gain(self, plain: Trial, clean: Trial) -> Gain:
+        """A small table is judged on all its rows, since one outlier touches few of them."""
+        if len(plain.pool.dense) > _SMALL:
+            return Gain.of(plain.errors, clean.errors, self._spread)
+        rows = plain.pool.dense
+        return Gain.of(plain.errors_of(rows), clean.errors_of(rows), self._spread)
+
+    def _with_some_noise(self, trial: Trial) -> Trial:
+        """A noise that has fallen to nothing has no gradient, so a new run starts it higher."""
+        if "noise" in self.settings.held:
+            return trial
+        least = _NOISE_SHARE * float(np.median(trial.errors**2))
+        noise = {"noise_variance": max(trial.parameters.noise_variance, least)}
+        return replace(trial, parameters=trial.parameters.with_values(noise))
 
     def _best_power(self, trial: Trial, blocks: list[Blocks]) -> tuple[float, float]:
         """The best power at the trial's correlations, and its gain per row over a power of 1.

@@ -56,6 +56,8 @@ class Trial:
         return rows.observed - preparation.transform.predictive(inner).mean
 
     def with_neighbours(self, count: int) -> "Trial":
+        if count == self.n_neighbors:
+            return self
         other = replace(self, n_neighbors=count)
         vars(other)["posterior"] = replace(self.posterior, n_neighbors=count)
         return other
