@@ -29,10 +29,6 @@ class Neighbours(NamedTuple):
     #: (n, k) positions in `rows`, the farthest first.
     index: np.ndarray
 
-    def farthest(self, count: int) -> "Neighbours":
-        used, index = np.unique(self.index[:, :count], return_inverse=True)
-        return Neighbours(self.rows.take(used), index.reshape(len(self.index), -1))
-
 
 class _SearchableTile:
     def __init__(self, tile: Tile, space: SearchSpace) -> None:

@@ -49,6 +49,10 @@ class Moments(NamedTuple):
     #: (n, 3) what the calibration is told of each row's neighbours.
     roughness: np.ndarray
 
+    @classmethod
+    def from_columns(cls, table: np.ndarray) -> "Moments":
+        return cls(table[:, 0], table[:, 1], table[:, 2:])
+
 
 @dataclass(eq=False)
 class VecchiaPosterior(Posterior):
@@ -101,7 +105,7 @@ class VecchiaPosterior(Posterior):
         self, rows: Rows, trend: Any, noisy: bool, left_out: bool = False, strict: bool = True
     ) -> Predictive:
         mean, variance, rough = (
-            self.left_out_moments(rows, 0, strict) if left_out else self._moments(rows.x)
+            self.left_out_moments(rows, strict) if left_out else self._moments(rows.x)
         )
         total = variance + self.parameters.noise_variance
         scale = self.calibration.scale(total, rough)
@@ -124,7 +128,7 @@ class VecchiaPosterior(Posterior):
 
     def _moments(self, x: np.ndarray) -> Moments:
         found = self.by_row(x, lambda kriging: np.column_stack(self.moments_of(kriging)))
-        return Moments(found[:, 0], found[:, 1], found[:, 2:])
+        return Moments.from_columns(found)
 
     def moments_of(self, kriging: Kriging) -> Moments:
         variance, z = kriging.variance + self.global_variance(kriging.h), kriging.z
@@ -133,16 +137,16 @@ class VecchiaPosterior(Posterior):
             z = replace(self, n_neighbors=fewer).by_row(kriging.x[kriging.own], attrgetter("z"))
         return Moments(kriging.mean, variance, roughness(z))
 
-    def left_out_moments(self, rows: Rows, gap: int = 0, strict: bool = True) -> Moments:
-        """At training rows, given all the others but the `gap` nearest.
+    def left_out_moments(self, rows: Rows, strict: bool = True) -> Moments:
+        """At training rows, given all the others.
 
         If `strict`, a row that is not among the training rows is refused.
         """
         pieces, k = [], self.n_neighbors
-        for batch, neighbours in batches(self.tiling, rows.x, k + 1 + gap):
+        for batch, neighbours in batches(self.tiling, rows.x, k + 1):
             own = rows.take(batch)
             others, found = _without_own(own, neighbours, strict)
-            kriging = Kriging(self.prior, self._m, own.x, others.farthest(k) if gap else others)
+            kriging = Kriging(self.prior, self._m, own.x, others)
             # Given its neighbours, the row measured h'(coefficients) with this precision.
             precision = 1 / (kriging.variance + self.prior.noise(own)[0])
             h = self.global_variance(kriging.h)
@@ -150,8 +154,20 @@ class VecchiaPosterior(Posterior):
             mean, h = without_own_row(own.y, kriging.mean, h, precision)
             columns = mean, kriging.variance + h, roughness(kriging.z)
             pieces.append((batch, np.column_stack(columns)))
-        table = _in_order(pieces)
-        return Moments(table[:, 0], table[:, 1], table[:, 2:])
+        return Moments.from_columns(_in_order(pieces))
+
+    def moments_across_gaps(self, x: np.ndarray, shores: np.ndarray) -> Moments:
+        """As if each row lay in a gap, whose nearest shore is at that row of `shores`.
+
+        Of the training rows around the shore, it is given the half that are farthest from it.
+        """
+        pieces, space = [], self.tiling.space
+        for batch, (rows, index) in batches(self.tiling, shores, 2 * self.n_neighbors):
+            distances = np.sum((space(rows.x)[index] - space(x[batch])[:, None]) ** 2, axis=2)
+            index = np.take_along_axis(index, np.argsort(-distances), 1)[:, : self.n_neighbors]
+            kriging = Kriging(self.prior, self._m, x[batch], Neighbours(rows, index))
+            pieces.append((batch, np.column_stack(self.moments_of(kriging))))
+        return Moments.from_columns(_in_order(pieces))
 
     def covariance(self, x: np.ndarray) -> np.ndarray:
         """The covariance of the predictions' errors: C R C' + H B^-1 H', with C = [-w, 1]."""

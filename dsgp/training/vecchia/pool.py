@@ -139,11 +139,11 @@ class Pool:
         )
 
 
-def left_out(posterior: VecchiaPosterior, rows: Rows, gap: int = 0) -> Moments:
+def left_out(posterior: VecchiaPosterior, rows: Rows) -> Moments:
     """`left_out_moments` for rows that need not be the posterior's own, shared among threads."""
     pieces = np.array_split(np.argsort(posterior.tiling.space(rows.x)[:, 0]), 1 + len(rows) // 256)
     flops = len(rows) * posterior.layout.row_flops(0, 0)
-    job = partial(posterior.left_out_moments, gap=gap, strict=False)
+    job = partial(posterior.left_out_moments, strict=False)
     found = Tasks([rows.take(piece) for piece in pieces], flops, None, local=True).map(job)
     order = np.argsort(np.concatenate(pieces))
     return Moments(*(np.concatenate(field)[order] for field in zip(*found, strict=True)))

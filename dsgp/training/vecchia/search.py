@@ -51,6 +51,8 @@ _POWERS = np.linspace(0, 2, 21)
 #: With fewer held-out rows than this, nothing can be judged, and the plain model stands.
 _LEAST_HELD_OUT = 8
 _JITTER = 1e-6
+#: On few rows, a shape is clearly likelier if it gains this many nats.
+_CLEAR_LIKELIHOOD = 2.0
 #: A new run's noise starts at no less than this share of a typical squared error.
 _NOISE_SHARE = 0.1
 #: The next smoother shape starts at this share of the lengthscales.
@@ -163,9 +165,7 @@ class Search:
             while best.candidate and 0 <= best.candidate.smoothness + step < len(SHAPES):
                 candidate = replace(best.candidate, smoothness=best.candidate.smoothness + step)
                 found = self._fit("smoothness", self._as(best, candidate, True), blocks, 10, _LOOSE)
-                if not self._beats(
-                    found, best, 0.0, errors=0.0 if found.score > best.score else 1.0
-                ):
+                if not self._is_better_shape(found, best):
                     break
                 best = found
             if best is not first:
@@ -285,6 +285,13 @@ class Search:
 
     def _beats(self, new: Trial, old: Trial, least: float, errors: float = 1.0) -> bool:
         return self.may_choose and gain(old, new, self.spread).clearly_over(least, errors)
+
+    def _is_better_shape(self, new: Trial, old: Trial) -> bool:
+        """Few held-out rows can only veto the likelihood's choice. Many must make it themselves."""
+        n_rows, likelier = len(old.pool.dense), new.score > old.score
+        if n_rows <= _SMALL and (new.score - old.score) * n_rows > _CLEAR_LIKELIHOOD:
+            return self.may_choose and not self._beats(old, new, 0.0)
+        return self._beats(new, old, 0.0, errors=1.5 if likelier else 2.0)
 
     def _outlier_gain(self, plain: Trial, clean: Trial) -> Gain:
         """A small table is judged on all its rows, since one outlier touches few of them."""

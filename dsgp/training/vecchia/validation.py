@@ -6,16 +6,18 @@ from functools import cached_property
 import numpy as np
 
 from dsgp.approximations import Parameters
-from dsgp.approximations.vecchia.posterior import VecchiaPosterior
+from dsgp.approximations.vecchia.posterior import Moments, VecchiaPosterior
+from dsgp.approximations.vecchia.geometry import squared_distances
 from dsgp.likelihoods import Normal
 from dsgp.rows import Rows
 from dsgp.training.candidates import Candidate
 from dsgp.training.vecchia.pool import Pool, left_out
 
-#: On a map, a row is also predicted across gaps of this many rows, but never over this share.
-_GAPS, _LARGEST_GAP = (32, 1024), 0.02
+#: On a map, a row is also predicted across gaps of about this many rows, if there are this many
+#: times more rows than that.
+_GAPS, _LEAST_SHORES = (128, 2048), 16
 #: This many of the held-out rows are predicted across each gap, which counts this much.
-_GAP_ROWS, _GAP_WEIGHT = 512, 0.5
+_GAP_ROWS, _GAP_WEIGHT = 384, 1.0
 #: An error counts as its square up to about this many standard deviations of the target.
 _SOFT_CAP = 2.0
 
@@ -43,16 +45,25 @@ class Trial:
     @cached_property
     def gap_errors(self) -> list[np.ndarray]:
         """The same across each size of gap. The likelihood alone sees only short distances."""
-        gaps = [g for g in _GAPS if self.pool.is_map and g < _LARGEST_GAP * len(self.pool.dense)]
-        return [self.errors_of(self.pool.held_out.take(slice(_GAP_ROWS)), gap) for gap in gaps]
+        dense, rows, found = self.pool.dense, self.pool.held_out.take(slice(_GAP_ROWS)), []
+        scale = self.pool.data.hint.scale  # not the kernel's, so that all trials get the same gaps
+        for gap in _GAPS if self.pool.is_map else ():
+            if len(dense) >= _LEAST_SHORES * gap:
+                shores = dense.x[-(len(dense) // gap) :]
+                nearest = squared_distances(rows.x / scale, shores / scale).argmin(axis=1)
+                moments = self.posterior.moments_across_gaps(rows.x, shores[nearest])
+                found.append(self._errors(rows, moments))
+        return found
 
-    def errors_of(self, rows: Rows, gap: int = 0) -> np.ndarray:
-        preparation, centre = self.pool.data.preparation, self.pool.centre
-        mean, variance, _ = left_out(self.posterior, rows.replace(y=rows.y - centre), gap)
+    def errors_of(self, rows: Rows) -> np.ndarray:
+        return self._errors(rows, left_out(self.posterior, rows.replace(y=rows.y - self.pool.centre)))
+
+    def _errors(self, rows: Rows, moments: Moments) -> np.ndarray:
+        preparation, mean = self.pool.data.preparation, moments.mean + self.pool.centre
         if not preparation.transform:
-            return rows.y - centre - mean
-        mean = mean + centre + preparation.trend.at(rows.x)
-        inner = Normal(mean, variance + self.parameters.noise_variance)
+            return rows.y - mean
+        variance = moments.variance + self.parameters.noise_variance
+        inner = Normal(mean + preparation.trend.at(rows.x), variance)
         return rows.observed - preparation.transform.predictive(inner).mean
 
     def with_neighbours(self, count: int) -> "Trial":
