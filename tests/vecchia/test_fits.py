@@ -46,6 +46,21 @@ def test_a_field_that_is_stretched_along_a_diagonal():
     assert rmse(gp.predict(x[1000:]), f[1000:]) < 0.6 * rmse(plain.predict(x[1000:]), f[1000:])
 
 
+def test_a_few_runs_of_a_simulator_get_the_smoothest_kernel():
+    x, test = np.random.default_rng(0).uniform(-2, 2, (2, 60, 2))
+    gp = dsgp.VecchiaGP().fit(x, np.sin(x[:, 0]) * x[:, 1])
+    assert "SquaredExponential" in repr(gp.kernel_)
+    assert rmse(gp.predict(test), np.sin(test[:, 0]) * test[:, 1]) < 1e-3
+
+
+@pytest.mark.parametrize("seed", [0, 2, 7])
+def test_detail_as_fine_as_the_spacing_of_few_rows(seed):
+    rng = np.random.default_rng(seed)
+    x, test = rng.uniform(0, 100, (2, 100, 1))
+    gp = dsgp.VecchiaGP().fit(x, (x * np.sin(x))[:, 0] + 2 * rng.normal(size=100))
+    assert rmse(gp.predict(test), (test * np.sin(test))[:, 0]) < 10
+
+
 def test_what_was_chosen_can_be_passed_back_in():
     x, y = dense.wavy(600)
     gp = dsgp.VecchiaGP().fit(x, np.exp(2 * y))

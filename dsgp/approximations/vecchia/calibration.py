@@ -1,25 +1,41 @@
 """Error bars that follow how rough the data is near each row, with tails as heavy as the data's."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import optimize
 
 from dsgp.kernels.base import Values
-from dsgp.likelihoods import Normal, Predictive
+from dsgp.likelihoods import Normal, Predictive, Targets
 from dsgp.likelihoods.student import StudentT
+from dsgp.likelihoods.varying import VaryingNoise
+from dsgp.rows import Rows
+from dsgp.sums import Moments
 
 #: A row's roughness is the mean squared z-score of this many of its nearest neighbours.
 NEAREST = 4, 12, 40
-#: One z-score counts as at most this.
-_LARGEST_Z = 8.0
+#: One z-score counts as at most this in a roughness, and as this quantile in a pattern.
+_LARGEST_Z, _PATTERN_QUANTILE = 8.0, 0.99
 #: Tails are no heavier than those of a t with this many degrees of freedom.
 _LEAST_NU = 2.5
 #: The `reach` is this quantile of the variances that the calibration was fitted to.
 _REACH_QUANTILE = 0.99
 #: Left to choose, each part must raise the log likelihood by this much, plus this much a row.
 _CLEAR_GAIN, _CLEAR_GAIN_A_ROW = 6.0, 0.002
+#: A pattern is sought in at most this many inputs, in at most this many iterations.
+_MOST_FEATURES, _PATTERN_ITERATIONS = 80, 40
+_STORED = "base", "weights", "floor", "tail_weight", "reach"
+
+
+class LeftOut(NamedTuple):
+    """n rows, each predicted from all the others."""
+
+    errors: np.ndarray
+    total: np.ndarray  # the latent variance plus the learned noise
+    known: np.ndarray  # the known noise variance
+    roughness: np.ndarray  # (n, 3)
+    features: np.ndarray  # (n, D + 1): the inputs, and the predicted mean
 
 
 def roughness(z: np.ndarray) -> np.ndarray:
@@ -30,7 +46,9 @@ def roughness(z: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Calibration:
-    """The model's variance t of a new target becomes t (base + weights'roughness) + floor.
+    """The model's variance t of a new target becomes t (base g + weights'roughness) + floor.
+
+    g is the `pattern`, which serves noise that varies along an input that the neighbours ignore.
 
     It is fitted where rows have close neighbours, so it acts on no more of t than `reach`. Deep in
     a gap, the variance and the tails return to the model's own. The default changes nothing.
@@ -42,14 +60,20 @@ class Calibration:
     #: 1 / nu for Student-t tails, and 0 for normal ones.
     tail_weight: float = 0.0
     reach: float = 1.0
+    #: Its noise variance at a row's features is g. None for a g of 1.
+    pattern: VaryingNoise | None = None
 
     @property
     def varying(self) -> bool:
         return any(self.weights)
 
-    def scale(self, total: np.ndarray, rough: np.ndarray) -> np.ndarray:
+    def scale(self, total: np.ndarray, rough: np.ndarray, features: np.ndarray) -> np.ndarray:
         """The factor on the latent variance and the learned noise, whose sum is `total`."""
-        return 1 + (self.base + rough @ self.weights - 1) * self._share(total)
+        g = self.pattern.noise(Rows(features))[0] if self.pattern else 1.0
+        return self._scale(total, rough, g)
+
+    def _scale(self, total: np.ndarray, rough: np.ndarray, g: Any) -> np.ndarray:
+        return 1 + (self.base * g + rough @ self.weights - 1) * self._share(total)
 
     def predictive(self, mean: Any, variance: np.ndarray, total: np.ndarray) -> Predictive:
         """The distribution with this calibrated variance, where the model's own was `total`."""
@@ -62,48 +86,93 @@ class Calibration:
         return self.reach / np.maximum(total, self.reach)
 
     @classmethod
-    def fit(
-        cls, errors: np.ndarray, total: np.ndarray, known: Any, rough: np.ndarray, kinds: Any
-    ) -> Self:
-        """To the errors of rows that were left out, which have these known variances besides.
+    def fit(cls, rows: LeftOut, kinds: Any) -> Self:
+        """`kinds` names the parts that are wanted, or is "auto" for those that clearly help."""
+        plain = cls(reach=float(np.quantile(rows.total, _REACH_QUANTILE)) or 1.0)
+        penalty = _CLEAR_GAIN + _CLEAR_GAIN_A_ROW * len(rows.errors)
+        if kinds == "auto":
+            varying, heavy = [False, True], [False, True]
+        else:
+            varying, heavy = ["varying" in kinds], ["student-t" in kinds]
+        options = [plain._refitted(rows, v, h) for v in varying for h in heavy]
+        if True in varying and rows.features.shape[1] <= _MOST_FEATURES:
+            patterned = replace(plain, pattern=_pattern(rows))
+            options += [patterned._refitted(rows, True, h) for h in heavy if patterned.pattern]
+        return min(
+            options, key=lambda c: c._loss(rows) + penalty * (c.varying + (c.tail_weight > 0))
+        )
 
-        `kinds` names the parts that are wanted, or is "auto" for those that clearly help.
-        """
-        reach, size = float(np.quantile(total, _REACH_QUANTILE)), np.median(errors**2) or 1e-300
+    def _refitted(self, rows: LeftOut, varying: bool, heavy: bool) -> Self:
+        """With the likeliest values for these parts."""
+        if not (varying or heavy):
+            return self
+        typical = float(np.median(rows.errors**2)) or 1e-300
+        g = self.pattern.noise(Rows(rows.features))[0] if self.pattern else 1.0
 
-        def loss(found: Self) -> float:
-            variance = found.scale(total, rough) * total + found.floor + known
-            return -float(found.predictive(0.0, variance, total).log_density(errors).sum())
+        def at(p: np.ndarray) -> Self:
+            base, *weights, floor = np.exp(p[1:]).tolist()
+            found = replace(self, tail_weight=float(p[0]) * heavy, base=base)
+            return (
+                replace(found, weights=tuple(weights), floor=floor * typical) if varying else found
+            )
 
-        def best(start: Self, varying: bool, heavy: bool) -> Self:
-            def at(p: np.ndarray) -> Self:
-                base, *weights, floor = np.exp(p[1:]).tolist()
-                found = replace(start, tail_weight=float(p[0]) * heavy, base=base)
-                return (
-                    replace(found, weights=tuple(weights), floor=floor * size) if varying else found
-                )
+        first = [0.1, *np.log([0.3 if varying else 1, 0.2, 0.2, 0.2, 0.01])]
+        bounds = [(1e-3, 1 / _LEAST_NU), *[(-12, 12)] * (len(first) - 1)]
+        return at(
+            optimize.minimize(lambda p: at(p)._loss(rows, g), first, bounds=bounds, tol=1e-5).x
+        )
 
-            first = [0.1, *np.log([0.3 if varying else 1, 0.2, 0.2, 0.2, 0.01])]
-            bounds = [(1e-3, 1 / _LEAST_NU), *[(-12, 12)] * (len(first) - 1)]
-            return at(optimize.minimize(lambda p: loss(at(p)), first, bounds=bounds).x)
-
-        plain = cls(reach=reach)
-        if kinds != "auto":
-            return best(plain, "varying" in kinds, "student-t" in kinds)
-        penalty = _CLEAR_GAIN + _CLEAR_GAIN_A_ROW * len(errors)
-        options = [plain, *(best(plain, *p) for p in ((True, False), (False, True), (True, True)))]
-        return min(options, key=lambda c: loss(c) + penalty * (c.varying + bool(c.tail_weight)))
+    def _loss(self, rows: LeftOut, g: Any = None) -> float:
+        """Minus the log likelihood. `g` saves computing the pattern again."""
+        if g is None:
+            g = self.pattern.noise(Rows(rows.features))[0] if self.pattern else 1.0
+        scaled = self._scale(rows.total, rows.roughness, g) * rows.total
+        found = self.predictive(0.0, scaled + self.floor + rows.known, rows.total)
+        return -float(found.log_density(rows.errors).sum())
 
     def describe(self) -> list[tuple[str, str]]:
-        parts = ["wider where the neighbours are rougher"] * self.varying
+        parts = ["wider where the data is rougher"] * self.varying
         if self.tail_weight:
             parts.append(f"with Student-t tails of {1 / self.tail_weight:.3g} degrees of freedom")
         return [("error bars", ", ".join(parts))] if parts else []
 
     def to_record(self) -> Values:
-        return asdict(self)
+        found = {name: getattr(self, name) for name in _STORED}
+        return found | {"pattern": self.pattern and self.pattern.to_record()["fields"]}
 
     @classmethod
     def from_record(cls, record: Values) -> Self:
-        weights = tuple(record["weights"])
-        return cls(record["base"], weights, record["floor"], record["tail_weight"], record["reach"])
+        found = {name: record[name] for name in _STORED} | {"weights": tuple(record["weights"])}
+        return cls(**found, pattern=record["pattern"] and VaryingNoise(**record["pattern"]))
+
+
+def _pattern(rows: LeftOut) -> VaryingNoise | None:
+    """The pattern in the squared z-scores, if each half of the rows shows the other's."""
+    squares = rows.errors**2 / (rows.total + rows.known)
+    squares = np.minimum(squares, np.quantile(squares, _PATTERN_QUANTILE))
+    both, gain = Rows(rows.features, squares / (squares.mean() or 1)), 0.0
+    halves = both.take(slice(0, None, 2)), both.take(slice(1, None, 2))
+    for seen, unseen in (halves, halves[::-1]):
+        g = _fitted_pattern(seen).noise(unseen)[0]
+        gain += np.sum(unseen.y - unseen.y / g - np.log(g)) / 2
+    return _fitted_pattern(both) if gain > _CLEAR_GAIN else None
+
+
+def _fitted_pattern(rows: Rows) -> VaryingNoise:
+    """The likeliest variances for normal values whose squares are `rows.y`, of mean 1."""
+    flat = VaryingNoise.from_data(Targets(rows, Moments.of(rows.x, rows.y), (), True))
+
+    def at(p: np.ndarray) -> VaryingNoise:
+        rises = p[1:].reshape(flat.noise_rises.shape)
+        return replace(flat, noise_variance=float(np.exp(p[0])), noise_rises=rises)
+
+    def loss(p: np.ndarray) -> tuple[float, np.ndarray]:
+        found = at(p)
+        (g, backward), (log_prior, by_prior) = found.noise(rows), found.log_prior()
+        by = backward((1 - rows.y / g) / (2 * g))
+        by_rises = by["noise_rises"] - by_prior["noise_rises"]
+        gradient = np.append(by["noise_variance"] * found.noise_variance, by_rises)
+        return np.sum(rows.y / g + np.log(g)) / 2 - log_prior, gradient
+
+    start, options = np.zeros(1 + flat.noise_rises.size), {"maxiter": _PATTERN_ITERATIONS}
+    return at(optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x)

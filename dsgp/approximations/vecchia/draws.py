@@ -51,9 +51,7 @@ class KrigedDraws:
             features = self._kriged_features(remainder, kriging, operator)
             errors[:, remainder.draws] += remainder.scaled(features.T, from_function).T
 
-        _, variance, rough = self._posterior.moments_of(kriging)
-        total = variance + kriging.prior.parameters.noise_variance
-        scale = self._posterior.calibration.scale(total, rough)
+        scale = self._posterior.scale(kriging.x[kriging.own], self._posterior.moments_of(kriging))
         return kriging.mean[:, None] + np.sqrt(scale)[:, None] * errors
 
     @staticmethod

@@ -104,23 +104,27 @@ class VecchiaPosterior(Posterior):
     def predictive(
         self, rows: Rows, trend: Any, noisy: bool, left_out: bool = False, strict: bool = True
     ) -> Predictive:
-        mean, variance, rough = (
-            self.left_out_moments(rows, strict) if left_out else self._moments(rows.x)
-        )
-        total = variance + self.parameters.noise_variance
-        scale = self.calibration.scale(total, rough)
-        variance = scale * variance + (self._noise_variance(rows, scale) if noisy else 0)
-        return self.calibration.predictive(mean + trend, variance, total)
+        found = self.left_out_moments(rows, strict) if left_out else self._moments(rows.x)
+        scale = self.scale(rows.x, found)
+        variance = scale * found.variance + (self._noise_variance(rows, scale) if noisy else 0)
+        return self.calibration.predictive(found.mean + trend, variance, self._total(found))
+
+    def scale(self, x: np.ndarray, moments: Moments) -> np.ndarray:
+        """The calibration's factor on the variance at each row."""
+        features = np.column_stack([x, moments.mean])
+        return self.calibration.scale(self._total(moments), moments.roughness, features)
+
+    def _total(self, moments: Moments) -> np.ndarray:
+        return moments.variance + self.parameters.noise_variance
 
     def left_out(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         found = self.predictive(rows, 0.0, noisy=False, left_out=True, strict=False)
         return found.mean, found.variance
 
     def noise(self, rows: Rows) -> Predictive:
-        _, variance, rough = self._moments(rows.x)
-        total = variance + self.parameters.noise_variance
-        variance = self._noise_variance(rows, self.calibration.scale(total, rough))
-        return self.calibration.predictive(np.zeros(len(rows)), variance, total)
+        found = self._moments(rows.x)
+        variance = self._noise_variance(rows, self.scale(rows.x, found))
+        return self.calibration.predictive(np.zeros(len(rows)), variance, self._total(found))
 
     def _noise_variance(self, rows: Rows, scale: np.ndarray) -> np.ndarray:
         known = 0.0 if rows.variance is None else rows.variance

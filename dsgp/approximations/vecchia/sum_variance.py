@@ -63,8 +63,7 @@ def variance_of_sum(posterior: "VecchiaPosterior", x: np.ndarray, weights: np.nd
 
 def _cells(posterior: "VecchiaPosterior", x: np.ndarray, weights: np.ndarray) -> Iterator[_Cell]:
     for batch, kriging in posterior.krigings(x):
-        _, variance, rough = posterior.moments_of(kriging)
-        scale = posterior.calibration.scale(variance + posterior.parameters.noise_variance, rough)
+        scale = posterior.scale(x[batch], posterior.moments_of(kriging))
         w, places = weights[batch] * np.sqrt(scale), posterior.tiling.space(x[batch])
         labels = np.append(kriging.neighbours.number, -1 - batch)
         noise = np.append(kriging.noise, np.zeros(len(batch)))

@@ -7,7 +7,7 @@ import numpy as np
 from dsgp.approximations.outliers import OUTLIER_Z
 from dsgp.approximations.trend_basis import TrendBasis
 from dsgp.approximations.vecchia import condition, tile_finish
-from dsgp.approximations.vecchia.calibration import Calibration
+from dsgp.approximations.vecchia.calibration import Calibration, LeftOut
 from dsgp.approximations.vecchia.posterior import VecchiaPosterior
 from dsgp.approximations.vecchia.prior import Prior
 from dsgp.approximations.vecchia.tiling import Tiling, check_disk
@@ -23,9 +23,10 @@ from dsgp.training.vecchia.validation import Trial
 
 #: With nothing to choose by, a model has this many neighbours and inducing points.
 _NEIGHBOURS, _INDUCING = 64, 32
-#: Error bars are calibrated on about this many rows, and at least this many, with this many
-#: neighbours at most.
-_CALIBRATION_ROWS, _LEAST_CALIBRATION_ROWS, _CALIBRATION_NEIGHBOURS = 1536, 30, 256
+#: Error bars are calibrated on this many rows, with at most this many neighbours.
+_CALIBRATION_ROWS, _CALIBRATION_NEIGHBOURS = 1536, 256
+#: The fewest rows on which they are calibrated if that is asked for, and if it is left to choose.
+_FEWEST_ASKED, _FEWEST_CHOSEN = 30, 100
 
 
 def train(settings: Settings, data: TrainingData, controls: Controls, warm: bool) -> Result:
@@ -62,12 +63,17 @@ def _search(settings: Settings, search: Search, warm: bool) -> Trial:
     best = search.on_patches(search.start() if warm else search.race(robust))
     if robust and search.may_choose:
         best = search.outliers(best)
+    automatic = best.candidate and "kernel" not in settings.held
+    if automatic and best.pool.is_small:  # first, or a transform or a warp would stand in for it
+        best = search.smoothness(best)
+    plain = best
     if power or (settings.target_transform == "auto" and scale_is_free and search.may_choose):
         best = search.transform(best, forced=power)
-    if best.candidate and "kernel" not in settings.held:
-        steps = search.learned_inputs, search.smoothness, search.second_scale
-        for step in steps:
-            best = step(best) if search.may_choose else best
+    if automatic and search.may_choose:
+        best = search.learned_inputs(best)
+        if best is not plain or not best.pool.is_small:
+            best = search.smoothness(best)
+        best = search.second_scale(best) if search.may_choose else best
     if best.pool.data.preparation.transform and settings.target_transform in ("power", "auto"):
         best = search.refine_power(best)
     return search.polish(best)
@@ -107,7 +113,7 @@ def _conditioned(settings: Settings, best: Trial, controls: Controls) -> Vecchia
 def _calibration(posterior: VecchiaPosterior, best: Trial, kinds: object) -> Calibration:
     """Fitted to rows that are predicted from all the others, the held-out rows first."""
     rows, k = best.pool.dense.take(slice(_CALIBRATION_ROWS)), posterior.n_neighbors
-    if len(rows) < _LEAST_CALIBRATION_ROWS:
+    if len(rows) < (_FEWEST_CHOSEN if kinds == "auto" else _FEWEST_ASKED):
         return Calibration()
     found = left_out(replace(posterior, n_neighbors=min(k, _CALIBRATION_NEIGHBOURS)), rows)
     errors, total = rows.y - found.mean, found.variance + posterior.parameters.noise_variance
@@ -116,4 +122,6 @@ def _calibration(posterior: VecchiaPosterior, best: Trial, kinds: object) -> Cal
     kept = ~(
         np.isin(rows.number, best.pool.outliers) & (errors**2 > OUTLIER_Z**2 * (total + known))
     )
-    return Calibration.fit(errors[kept], total[kept], known[kept], found.roughness[kept], kinds)
+    features = np.column_stack([rows.x, found.mean])
+    left = LeftOut(errors, total, known, found.roughness, features)
+    return Calibration.fit(LeftOut(*(values[kept] for values in left)), kinds)

@@ -97,7 +97,11 @@ class Learner:
         self.outcome, self.n_iter = outcome, max(run.iterations, int(run.optimiser.stuck))
         self.last_gain = float(np.mean(run.gains or 0))
         if not self.interrupted:
-            result = {"parameters": run.parameters.to_record(), "score": run.score, "gain": self.last_gain}
+            result = {
+                "parameters": run.parameters.to_record(),
+                "score": run.score,
+                "gain": self.last_gain,
+            }
             self._finished.append(result | {"outcome": outcome, "iterations": self.n_iter})
         return Fitted(run.parameters, run.score)
 

@@ -25,6 +25,8 @@ from dsgp.training.inducing import distinct
 _HELD_OUT_SHARE, _HELD_OUT = 0.2, 1536
 #: Data with no more inputs than this is a map or a series: its long ranges and gaps are modelled.
 _MAP_INPUTS = 3
+#: With no more rows than this, the held-out rows say little, and the last stage uses them too.
+_SMALL = 2500
 #: Each thinned sample has this many times fewer rows than the last, down to this many.
 _THINNING, _THINNEST = 16, 256
 #: The share of the optimiser's rows that the thinned samples have between them.
@@ -49,6 +51,10 @@ class Pool:
     @property
     def is_map(self) -> bool:
         return self.dense.x.shape[1] <= _MAP_INPUTS
+
+    @property
+    def is_small(self) -> bool:
+        return len(self.dense) <= _SMALL
 
     @cached_property
     def held_out(self) -> Rows:

@@ -26,8 +26,6 @@ from dsgp.training.vecchia.validation import Gain, Trial, gain
 _FEW, _SOME, _MANY = 2048, 4096, 8192
 #: A comparison stops at this gain per row and iteration, and a polish at the second.
 _LOOSE, _TIGHT = 1e-3, 2e-4
-#: With no more rows than this, the last stage has them all, and climbs the model's own objective.
-_SMALL = 2500
 #: The rows of context for a block. A table's last stage has the second.
 _CONTEXT, _WIDE_CONTEXT = 64, 128
 #: The counts of neighbours that are tried on a map. The next is taken if the error falls this much.
@@ -47,12 +45,16 @@ _FAR_TARGET = 6.0
 _OUTLIER_GAIN = 0.08
 #: A transform must gain this much log density a row, and may add this share to the squared error.
 _TRANSFORM_GAIN, _TRANSFORM_LOSS = 0.03, 0.02
-_POWERS = np.linspace(0, 2, 21)
+#: On few rows it must also gain this much in all.
+_TRANSFORM_NATS = 4.0
+_POWERS = np.arange(21) / 10
 #: With fewer held-out rows than this, nothing can be judged, and the plain model stands.
 _LEAST_HELD_OUT = 8
 _JITTER = 1e-6
+#: A run on blocks of less work than this gets more iterations, up to this many times as many.
+_CHEAP, _MOST_EFFORT = 1e8, 6
 #: On few rows, a shape is clearly likelier if it gains this many nats.
-_CLEAR_LIKELIHOOD = 2.0
+_CLEAR_LIKELIHOOD = 1.0
 #: A new run's noise starts at no less than this share of a typical squared error.
 _NOISE_SHARE = 0.1
 #: The next smoother shape starts at this share of the lengthscales.
@@ -94,7 +96,7 @@ class Search:
         starts = {"long": self.start(None, pool)}
         n_inputs = np.count_nonzero(pool.data.hint.spread) or 1
         short = _SPACINGS * len(pool.dense) ** (-1 / n_inputs)
-        if short < 1 or len(pool.dense) <= _SMALL:
+        if short < 1 or pool.is_small:
             starts["short"] = self.start(min(short, np.sqrt(n_inputs) / 3), pool)
         blocks = self._blocks(starts["long"], _FEW)
         found = [self._fit("race", start, blocks, 12, _LOOSE, k) for k, start in starts.items()]
@@ -132,7 +134,7 @@ class Search:
         """The power under which the targets are likeliest, if it clearly helps or is `forced`."""
         blocks = self._blocks(best, _SOME)
         power, plain_score = self._best_power(best, blocks)
-        if not forced and plain_score < _TRANSFORM_GAIN:
+        if not forced and plain_score < _TRANSFORM_GAIN + _TRANSFORM_NATS / len(best.pool.dense):
             return best
         found = self.refit("transform", self._with_power(best, power), _SOME, 15)
         change = Gain.of(best.errors, found.errors, self.spread)
@@ -149,9 +151,9 @@ class Search:
             options.reverse()
         for candidate in options:
             found = self.refit("inputs", self._as(best, candidate), _SOME, 20)
-            if self._beats(found, best, 0.0):
+            if self._beats(found, best, 0.0, errors=1.5 if best.pool.is_small else 1.0):
                 return found
-            if len(best.pool.dense) > _SMALL and not best.pool.is_map:
+            if not best.pool.is_small and not best.pool.is_map:
                 # Many parameters need more rows. So many are not overfitted, so no part is tried.
                 found = self.refit("inputs", found, _MANY, 15)
                 return found if self._beats(found, best, 0.0, errors=0.0) else best
@@ -164,7 +166,11 @@ class Search:
         for step in (1, -1):
             while best.candidate and 0 <= best.candidate.smoothness + step < len(SHAPES):
                 candidate = replace(best.candidate, smoothness=best.candidate.smoothness + step)
-                found = self._fit("smoothness", self._as(best, candidate, True), blocks, 10, _LOOSE)
+                starts = [self._as(best, candidate, rescale=True)]
+                if best.pool.is_small:  # the last shape's optimum may be a poor start for the next
+                    starts.append(self._as(self.start(1.0, best.pool), candidate))
+                fits = [self._fit("smoothness", start, blocks, 10, _LOOSE) for start in starts]
+                found = max(fits, key=lambda trial: trial.score)
                 if not self._is_better_shape(found, best):
                     break
                 best = found
@@ -173,19 +179,18 @@ class Search:
         return best
 
     def second_scale(self, best: Trial) -> Trial:
-        """On a map, a smooth kernel for the detail and a rough one to cross the gaps."""
-        if not (best.candidate and best.gap_errors):
+        """On a map, add a rough kernel to cross the gaps, unless the best one is rough already."""
+        if not (best.candidate and best.candidate.smoothness and best.gap_errors):
             return best
-        smoothness = max(best.candidate.smoothness, 1)
-        candidate = replace(best.candidate, second_scale=True, smoothness=smoothness)
-        found = self.refit("scales", self._as(best, candidate, True), _FEW, 25, _TIGHT)
+        candidate = replace(best.candidate, second_scale=True)
+        found = self.refit("scales", self._as(best, candidate), _FEW, 25, _TIGHT)
         found = self.refit("scales", found, _SOME, 8)
         return found if self._beats(found, best, 0.02) else best
 
     def polish(self, best: Trial) -> Trial:
         """On the most rows, and again on new blocks if it was still gaining."""
         context = _CONTEXT if best.pool.is_map else _WIDE_CONTEXT
-        for _ in range(2 * (len(best.pool.dense) > _SMALL)):
+        for _ in range(0 if best.pool.is_small else 2):
             best = self._fit("last", best, self._blocks(best, _MANY, context), 20, _TIGHT)
             if self.learner.outcome != "max_iter" or self.learner.last_gain < _LOOSE:
                 break
@@ -194,7 +199,7 @@ class Search:
     def neighbours(self, best: Trial) -> Trial:
         if len(best.pool.dense) <= _ALL_NEIGHBOURS:
             return best.with_neighbours(_ALL_NEIGHBOURS)
-        if not best.pool.is_map or len(best.pool.dense) <= _SMALL:
+        if not best.pool.is_map or best.pool.is_small:
             return best.with_neighbours(_TABLE_NEIGHBOURS)
         best = best.with_neighbours(_MAP_NEIGHBOURS[0])
         for count in _MAP_NEIGHBOURS[1:]:
@@ -207,7 +212,7 @@ class Search:
         """More are tried only where rows beyond the nearest still tell something."""
         found, before = self.with_inducing(best, _INDUCING), best.with_neighbours(_TRIAL_NEIGHBOURS)
         for count, least in _MORE_INDUCING.items():
-            worth = best.n_neighbors == _TABLE_NEIGHBOURS and len(best.pool.dense) > count
+            worth = best.n_neighbors == _TABLE_NEIGHBOURS and len(best.pool.dense) > 2 * count
             if not (worth and self._beats(best, before, least + _NEIGHBOUR_GAIN)):
                 break
             before, best = best, self.with_inducing(best, count)
@@ -228,7 +233,7 @@ class Search:
 
     def on_all_rows(self, best: Trial) -> Trial:
         """A small fit ends at the optimum of its own objective, with its trend and every row."""
-        if len(best.pool.dense) > _SMALL:
+        if not best.pool.is_small:
             return best
         blocks = best.pool.blocks(best.parameters.kernel, best.n_neighbors, _MANY, all_rows=True)
         few_parameters = not (best.candidate and (best.candidate.warps or best.candidate.metric))
@@ -254,7 +259,13 @@ class Search:
         trend: str = "zero",
     ) -> Trial:
         name = name or (trial.candidate.name if trial.candidate else "given")
-        data, hint, limits = trial.pool.data, self.hint(trial.pool), (iterations, tol)
+        # Few rows are cheap, and their likelihood may rise slowly for long, as with no noise.
+        effort = int(np.clip(_CHEAP / sum(group.flops for group in blocks), 1, _MOST_EFFORT))
+        data, hint, limits = (
+            trial.pool.data,
+            self.hint(trial.pool),
+            (iterations * effort, tol / effort),
+        )
         found = self.learner.optimise(
             (stage, name), trial.parameters, blocks, data, hint, limits, trend
         )
@@ -276,7 +287,7 @@ class Search:
     def _as(self, trial: Trial, candidate: Candidate, rescale: bool = False) -> Trial:
         """The trial's values in another structure. A smoother shape needs shorter lengthscales."""
         trial = self._with_some_noise(trial)
-        kernel: Kernel = candidate.start(self._hint(trial.pool), trial.parameters.kernel)
+        kernel: Kernel = candidate.start(self.hint(trial.pool), trial.parameters.kernel)
         if rescale and trial.candidate:
             kernel = _rescaled(kernel, candidate.smoothness - trial.candidate.smoothness)
         return replace(
@@ -289,20 +300,20 @@ class Search:
     def _is_better_shape(self, new: Trial, old: Trial) -> bool:
         """Few held-out rows can only veto the likelihood's choice. Many must make it themselves."""
         n_rows, likelier = len(old.pool.dense), new.score > old.score
-        if n_rows <= _SMALL and (new.score - old.score) * n_rows > _CLEAR_LIKELIHOOD:
-            return self.may_choose and not self._beats(old, new, 0.0)
+        if old.pool.is_small and (new.score - old.score) * n_rows > _CLEAR_LIKELIHOOD:
+            return not (self.learner.interrupted or self._beats(old, new, 0.0, errors=2.0))
         return self._beats(new, old, 0.0, errors=1.5 if likelier else 2.0)
 
     def _outlier_gain(self, plain: Trial, clean: Trial) -> Gain:
         """A small table is judged on all its rows, since one outlier touches few of them."""
-        if len(plain.pool.dense) > _SMALL:
-            return Gain.of(plain.errors, clean.errors, self._spread)
+        if not plain.pool.is_small:
+            return Gain.of(plain.errors, clean.errors, self.spread)
         rows = plain.pool.dense
-        return Gain.of(plain.errors_of(rows), clean.errors_of(rows), self._spread)
+        return Gain.of(plain.errors_of(rows), clean.errors_of(rows), self.spread)
 
     def _with_some_noise(self, trial: Trial) -> Trial:
         """A noise that has fallen to nothing has no gradient, so a new run starts it higher."""
-        if "noise" in self.settings.held:
+        if "noise" in self.settings.held or not self.may_choose:
             return trial
         least = _NOISE_SHARE * float(np.median(trial.errors**2))
         noise = {"noise_variance": max(trial.parameters.noise_variance, least)}

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from dsgp.approximations import Parameters
-from dsgp.approximations.vecchia.posterior import Moments, VecchiaPosterior
 from dsgp.approximations.vecchia.geometry import squared_distances
+from dsgp.approximations.vecchia.posterior import Moments, VecchiaPosterior
 from dsgp.likelihoods import Normal
 from dsgp.rows import Rows
 from dsgp.training.candidates import Candidate
@@ -56,7 +56,9 @@ class Trial:
         return found
 
     def errors_of(self, rows: Rows) -> np.ndarray:
-        return self._errors(rows, left_out(self.posterior, rows.replace(y=rows.y - self.pool.centre)))
+        return self._errors(
+            rows, left_out(self.posterior, rows.replace(y=rows.y - self.pool.centre))
+        )
 
     def _errors(self, rows: Rows, moments: Moments) -> np.ndarray:
         preparation, mean = self.pool.data.preparation, moments.mean + self.pool.centre
