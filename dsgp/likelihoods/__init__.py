@@ -12,9 +12,8 @@ from dsgp.likelihoods.varying import VaryingNoise
 NOISES: dict[str, type[Gaussian]] = {
     kind.name: kind for kind in (Gaussian, VaryingNoise, StudentNoise)
 }
-LIKELIHOODS: dict[str, type[Likelihood]] = {
-    kind.name: kind for kind in (*NOISES.values(), Bernoulli, OneVsRest, Poisson, NegativeBinomial)
-}
+_OTHERS: list[type[Likelihood]] = [Bernoulli, OneVsRest, Poisson, NegativeBinomial]
+LIKELIHOODS: dict[str, type[Likelihood]] = {**NOISES, **{kind.name: kind for kind in _OTHERS}}
 #: By the name that the settings give: the class whose `from_data` chooses a fit's likelihood.
 FAMILIES = LIKELIHOODS | {"bernoulli": OneVsRest}
 

@@ -86,7 +86,7 @@ class Calibration:
         return self.reach / np.maximum(total, self.reach)
 
     @classmethod
-    def fit(cls, rows: LeftOut, kinds: Any) -> Self:
+    def fit(cls, rows: LeftOut, kinds: Any) -> "Calibration":
         """`kinds` names the parts that are wanted, or is "auto" for those that clearly help."""
         plain = cls(reach=float(np.quantile(rows.total, _REACH_QUANTILE)) or 1.0)
         penalty = _CLEAR_GAIN + _CLEAR_GAIN_A_ROW * len(rows.errors)
@@ -102,14 +102,14 @@ class Calibration:
             options, key=lambda c: c._loss(rows) + penalty * (c.varying + (c.tail_weight > 0))
         )
 
-    def _refitted(self, rows: LeftOut, varying: bool, heavy: bool) -> Self:
+    def _refitted(self, rows: LeftOut, varying: bool, heavy: bool) -> "Calibration":
         """With the likeliest values for these parts."""
         if not (varying or heavy):
             return self
         typical = float(np.median(rows.errors**2)) or 1e-300
         g = self.pattern.noise(Rows(rows.features))[0] if self.pattern else 1.0
 
-        def at(p: np.ndarray) -> Self:
+        def at(p: np.ndarray) -> "Calibration":
             base, *weights, floor = np.exp(p[1:]).tolist()
             found = replace(self, tail_weight=float(p[0]) * heavy, base=base)
             return (
@@ -142,7 +142,8 @@ class Calibration:
 
     @classmethod
     def from_record(cls, record: Values) -> Self:
-        found = {name: record[name] for name in _STORED} | {"weights": tuple(record["weights"])}
+        found: Values = {name: record[name] for name in _STORED}
+        found["weights"] = tuple(record["weights"])
         return cls(**found, pattern=record["pattern"] and VaryingNoise(**record["pattern"]))
 
 

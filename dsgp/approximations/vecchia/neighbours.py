@@ -27,7 +27,7 @@ class Neighbours(NamedTuple):
     #: The training rows that are a neighbour of any of the n rows.
     rows: Rows
     #: (n, k) positions in `rows`, the farthest first.
-    index: np.ndarray
+    index: np.ndarray  # type: ignore[assignment]  # it hides tuple.index, which is not used
 
 
 class _SearchableTile:
@@ -86,7 +86,8 @@ def nearest(tiling: Tiling, points: np.ndarray, k: int) -> Neighbours:
     from_centre = _box_distances(points.mean(axis=0), points.mean(axis=0), low, high)
     best = np.full((len(points), k), np.inf)
     # A row is known by its place in the tiles that have been searched, laid end to end.
-    places, searched, offsets = np.zeros(best.shape, int), [], [0]
+    places, offsets = np.zeros(best.shape, int), [0]
+    searched: list[Rows] = []
     for i in np.lexsort((from_centre, from_batch)):
         radius = best[:, -1] if k else np.zeros(1)
         if searched and from_batch[i] >= radius.max():

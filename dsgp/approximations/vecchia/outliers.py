@@ -3,6 +3,8 @@
 That is the Student-t's own answer to a far value: it is a normal whose variance each row draws.
 """
 
+from functools import partial
+
 import numpy as np
 
 from dsgp import blas
@@ -25,7 +27,7 @@ def discount_outliers(prior: Prior, space: SearchSpace, rows: Rows) -> Rows:
     """The rows, with an `excess` variance that is above zero for the outliers."""
     rows, excess = rows.replace(excess=None), np.zeros(len(rows))
     for members in cells(space.of_rows(rows), _CELL_ROWS):
-        excess[members] = prior.with_nugget(lambda t, m=members: _excess(prior, rows.take(m), t))
+        excess[members] = prior.with_nugget(partial(_excess, prior, rows.take(members)))
     return rows.replace(excess=excess)
 
 

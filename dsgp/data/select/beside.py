@@ -47,7 +47,8 @@ def _names(source: Source, given: Any) -> list[str]:
         return []
     inputs = dict(enumerate(column.name for column in source.schema.columns))
     names = [inputs.get(key) if isinstance(key, int) else key for key in given]
-    return names if all(isinstance(name, str) for name in names) else []
+    texts = [name for name in names if isinstance(name, str)]
+    return texts if len(texts) == len(names) else []
 
 
 def _named(source: Any, names: Sequence[str], argument: str) -> list[Ref]:
