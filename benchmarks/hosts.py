@@ -82,7 +82,7 @@ def main() -> None:
         return drive(path)
     with network() as (head, *others), tempfile.TemporaryDirectory() as keys, ExitStack() as stack:
         subprocess.run([Path(__file__).parents[1] / "deploy/make-tls.sh", f"{keys}/a"], check=True)
-        env = os.environ | {"DASK_CONFIG": f"{keys}/a/dask.yaml"}
+        env = os.environ | tools.MALLOC | {"DASK_CONFIG": f"{keys}/a/dask.yaml"}
 
         def start(host: str, *module: str, **streams: Any) -> subprocess.Popen[bytes]:
             command = "ip", "netns", "exec", host, sys.executable, "-m", *module

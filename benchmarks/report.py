@@ -82,3 +82,25 @@ def replace_between_markers(page, name, content):
     start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
     before, rest = page.read_text(encoding="utf-8").split(start)
     page.write_text(f"{before}{start}\n{content}\n{end}{rest.split(end)[1]}", encoding="utf-8")
+
+
+class SavedTable(Table):
+    """A table of the page, rewritten after each row, so that a run cut short keeps its rows.
+
+    It starts with the page's rows, and a new row replaces the one that has the same first cell.
+    A `trial` only prints.
+    """
+
+    def __init__(self, name, versions, trial=False):
+        super().__init__()
+        self.name, self.versions, self.trial = name, versions, trial
+        if not trial:
+            block = PAGE.read_text("utf-8").split(f"<!-- {name} -->")[1].split("<!--")[0]
+            lines = [line[2:-2].split(" | ") for line in block.splitlines() if line[:1] == "|"]
+            self.rows = [dict(zip(lines[0], line, strict=True)) for line in lines[2:]]
+
+    def add(self, cells):
+        print(*(f"{column}: {cell}" for column, cell in cells.items()), sep=" | ", flush=True)
+        self.rows = list({next(iter(row.values())): row for row in [*self.rows, cells]}.values())
+        if not self.trial:
+            replace_between_markers(PAGE, self.name, text(self.name, self, self.versions))

@@ -78,7 +78,7 @@ def many_workers(count: int) -> Iterator[Client]:
             # Dask's profiler would wake each of the sleeping threads' processes 100 times a second.
             env = os.environ | {"DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"}
             process = subprocess.Popen(
-                [*command, *local, *options], stderr=subprocess.DEVNULL, env=env
+                [*command, *local, *options], stderr=subprocess.DEVNULL, env=env | tools.MALLOC
             )
             stack.callback(process.wait)
             stack.callback(process.kill)

@@ -2,12 +2,13 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import dask
 import numpy as np
 import zarr
 from distributed import Client, LocalCluster
@@ -16,6 +17,8 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 from dsgp.passes import Passes
 
 N_INPUTS, NOISE, _CHUNK = 8, 0.1, 100_000
+#: The allocator's settings that docs/clusters.md advises for workers.
+MALLOC = {"MALLOC_TRIM_THRESHOLD_": "67108864", "MALLOC_MMAP_THRESHOLD_": "33554432"}
 
 
 def rows(n: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -26,27 +29,31 @@ def rows(n: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     return x, y + NOISE * rng.normal(size=n)
 
 
-def store(folder: Path, n: int) -> str:
-    """The path of a store of n rows, compressed and checksummed. It is written only once."""
-    path = folder / f"{n}.zarr"
+def store(folder: Path, n: int, draw: Callable[[int, int], Any] = rows) -> str:
+    """The path of a store of n rows from `draw`, compressed and checksummed, written only once.
+
+    A smaller store holds the first rows of a larger one.
+    """
+    path = folder / f"{draw.__name__}-{n}.zarr"
     if not path.exists():
-        draft = path.with_suffix(".draft")
+        draft, width = path.with_suffix(".draft"), draw(1, 0)[0].shape[1]
         group = zarr.open_group(draft, mode="a")
         options = {"dtype": "float64", "compressors": [BloscCodec(cname="lz4"), Crc32cCodec()]}
-        x = group.require_array("X", shape=(n, N_INPUTS), chunks=(_CHUNK, N_INPUTS), **options)
+        x = group.require_array("X", shape=(n, width), chunks=(_CHUNK, width), **options)
         y = group.require_array("y", shape=(n,), chunks=(_CHUNK,), **options)
         for start in range(0, n, _CHUNK):
             if not (draft / f"y/c/{start // _CHUNK}").exists():  # else left by an earlier call
                 span = slice(start, start + _CHUNK)
-                x[span], y[span] = rows(min(_CHUNK, n - start), seed=start + 1)
+                x[span], y[span] = draw(min(_CHUNK, n - start), start + 1)
         draft.rename(path)
     return str(path)
 
 
 @contextmanager
-def two_workers(memory_limit: str) -> Iterator[Client]:
-    """Two worker processes of one thread, with Dask's default settings."""
+def two_workers(memory_limit: str | None) -> Iterator[Client]:
+    """Two worker processes of one thread, with Dask's default settings but for `MALLOC`."""
     with (
+        dask.config.set({f"distributed.nanny.pre-spawn-environ.{k}": v for k, v in MALLOC.items()}),
         LocalCluster(
             n_workers=2,
             threads_per_worker=1,
