@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -91,7 +93,8 @@ def test_a_file_on_workers(gp, client, tmp_path):
     assert gp.predict_average(rows[["a", "b"]].to_numpy())["n"].tolist() == [500]
 
 
-def test_means_over_regions_of_a_drawn_field_are_covered():
+@pytest.mark.parametrize("model", [dsgp.ExactGP, partial(dsgp.VecchiaGP, 8, n_neighbors=16)])
+def test_means_over_regions_of_a_drawn_field_are_covered(model):
     rng, kernel = np.random.default_rng(0), Matern12(2.0, 1.0)
     cells = np.stack(np.meshgrid(np.arange(20), np.arange(20)), -1).reshape(-1, 2).astype(float)
     regions, x = cells[:, 0] // 4 * 5 + cells[:, 1] // 4, rng.uniform(0, 19, (150, 2))
@@ -99,7 +102,7 @@ def test_means_over_regions_of_a_drawn_field_are_covered():
     factor = np.linalg.cholesky(np.exp(-np.linalg.norm(points[:, None] - points, axis=2) / 2))
     covered = []
     for field in rng.normal(size=(24, 550)) @ factor.T:
-        gp = dsgp.ExactGP(kernel, noise_variance=0.01, max_iter=0, trend="zero")
+        gp = model(kernel=kernel, noise_variance=0.01, max_iter=0, trend="zero")
         found = gp.fit(x, field[:150] + 0.1 * rng.normal(size=150)).predict_average(cells, regions)
         truth = np.bincount(regions.astype(int), field[150:]) / 16
         covered.append(np.abs(truth - found["mean"]) < 1.96 * found["std"])
