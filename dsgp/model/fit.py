@@ -99,7 +99,7 @@ def fit(
         data = data.transformed(_given_transform(settings))
         train = train or _TRAINERS.get(settings.method, choices.train)
         result = train(start, data, controls, warm)
-        data = result.data or data.transformed(result.transform or data.preparation.transform)
+        data = result.data or data
         trend, transform = data.preparation.trend, data.preparation.transform
         coarse = result.posterior.coarse()
         diagnostics = diagnose(coarse, trend, data.latent_sample, encoding)

@@ -7,28 +7,17 @@ from typing import Any
 import numpy as np
 
 from dsgp.display import printable
-from dsgp.kernels import Kernel, Seasonal
 from dsgp.model.advice import STOP_REASONS, notes
 from dsgp.model.diagnosis import relevance
 from dsgp.model.fitted import Model
 from dsgp.model.several import Several, each_target
-from dsgp.training.cycles import PERIODS
+from dsgp.training.kernel_words import kernel_words
 
 Row = tuple[str, ...]
 
 _HEADER = ("input", "relevance", "lengthscale")
 #: The inputs that are listed in full, and the width of the text.
 _LISTED, _WIDTH = 16, 96
-_KERNEL_WORDS = {
-    "SquaredExponential": "a very smooth kernel (squared exponential)",
-    "Matern52": "a smooth kernel (Matern 5/2)",
-    "Matern32": "a fairly rough kernel (Matern 3/2)",
-    "Matern12": "a rough kernel (Matern 1/2)",
-    "Anisotropic": "a full metric",
-    "Warped": "warped inputs",
-    "Sphere": "distance on the globe",
-    "Periodic": "cycles",
-}
 
 
 def facts(model: Model | Several) -> dict[str, Any]:
@@ -119,19 +108,10 @@ def _overview(model: Model) -> list[Row]:
 def _chosen(model: Model) -> str:
     """What "auto" chose for the kernel and the inducing points."""
     settings, parameters = model.settings, model.posterior.parameters
-    words = list(dict.fromkeys(_kernel_words(parameters.kernel))) * settings.automatic_kernel
+    words = kernel_words(parameters.kernel) * settings.automatic_kernel
     if settings.n_inducing == "auto":
         words.append(f"{len(parameters.inducing):,} inducing points")
     return ", ".join(words)
-
-
-def _kernel_words(kernel: Kernel) -> list[str]:
-    """For each part of the kernel, the innermost first."""
-    own = _KERNEL_WORDS.get(type(kernel).__name__)
-    if isinstance(kernel, Seasonal):
-        own = ", ".join(f"a {name} cycle" for name, p in PERIODS.items() if p in kernel.periods)
-    inner = [words for _, part in kernel._parts() for words in _kernel_words(part)]
-    return [*inner, own] if own else inner
 
 
 def _inputs(model: Model) -> list[Row]:

@@ -62,7 +62,7 @@ class SharedStart:
                 max_iter=min(settings.max_iter or _ITERATIONS, _ITERATIONS),
             )
             result = self._adjusted(start, data, replace(controls, checkpoint=None, callback=None))
-            if not _misses_an_input(result.posterior.coarse(), data.transformed(result.transform)):
+            if not _misses_an_input(result.posterior.coarse(), result.data or data):
                 return result._replace(
                     stop_reason=self.stop_reason, n_iter=self.n_iter, history=self.history
                 )

@@ -48,18 +48,6 @@ class Candidate:
         times = tuple(i for i, column in enumerate(encoding.input_columns) if column.kind == "time")
         return cls(globe=encoding.globe, unwarped=times + (encoding.globe or ()))
 
-    @property
-    def name(self) -> str:
-        """In plain words."""
-        features = {
-            "on the globe": self.globe,
-            "plus a rough kernel of long range": self.second_scale,
-            "with warped inputs": self.warps,
-            "with a full metric": self.metric,
-            f"on the {len(self.columns or ())} strongest inputs": self.columns,
-        }
-        return ", ".join([SHAPES[self.smoothness].__name__, *(k for k, v in features.items() if v)])
-
     def kernel(self) -> Kernel:
         def term(shape: type[Kernel]) -> Kernel:
             return Anisotropic(shape()) if self.metric else shape()  # type: ignore[arg-type]

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dsgp.approximations import Posterior
-from dsgp.preparation import PowerTransform
 from dsgp.training.checkpoint import Checkpoint
 from dsgp.training.data import TrainingData
 
@@ -57,9 +56,7 @@ class Result(NamedTuple):
     stop_reason: str
     n_iter: int
     history: list[Record]
-    #: The transform of the target that the posterior is of, if the trainer chose one.
-    transform: PowerTransform | None = None
-    #: The rows as the posterior saw them, if the trainer changed more than that.
+    #: The rows as the posterior saw them, if the trainer chose their transform or their noise.
     data: TrainingData | None = None
 
 

@@ -60,10 +60,6 @@ class Cycles(Candidate):
     def periods(self) -> tuple[float, ...]:
         return tuple(PERIODS[name] for name in self.found)
 
-    @property
-    def name(self) -> str:
-        return f"{super().name}, with {' and '.join(self.found)} cycles"
-
     def kernel(self) -> Kernel:
         plain = tuple(range(self.n_inputs - bool(self.globe)))  # the globe is one column
         terms = SHAPES[self.smoothness]() + SHAPES[max(self.smoothness - 1, 0)](columns=plain)

@@ -1,6 +1,6 @@
 """Rows that their neighbours contradict. Each is given as much noise as explains it.
 
-That is the Student-t's own answer to a far value: it is a normal whose variance each row draws.
+Student-t noise does the same: it is normal noise with a random variance for each row.
 """
 
 from functools import partial
@@ -14,7 +14,7 @@ from dsgp.approximations.vecchia.prior import Prior
 from dsgp.data.tiles import Tile
 from dsgp.rows import Rows
 
-#: An outlier's z-score is measured in its cell's own spread of them, but never in less than this.
+#: Z-scores are divided by their robust spread in the cell, or by this if that is less.
 _LEAST_SPREAD = 0.5
 #: A cell has at most this many rows, of which at most this share are outliers.
 _CELL_ROWS, _MOST_OUTLIERS = 160, 0.2

@@ -110,7 +110,7 @@ class Tiling:
         with disk.TemporaryFolder(self.temp_dir) as folder:
             buckets = shuffle(passes, router, router.n_cells, bucket_rows, folder)
             built = Tasks(buckets, _ROW_FLOPS * passes.n_rows, passes.client, False).map(build)
-        # A worker returns a copy of the folder, which would not keep the folder in being.
+        # The folder is deleted with the driver's object, so tiles must hold it and not a copy.
         owned = [[(replace(tile, place=store), box) for tile, box in pairs] for pairs in built]
         return self._with_tiles(range(len(self.tiles)), owned)
 

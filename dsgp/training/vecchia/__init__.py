@@ -51,8 +51,7 @@ def train(settings: Settings, data: TrainingData, controls: Controls, warm: bool
     kinds = settings.noise if learns or settings.noise != "auto" else "gaussian"
     if kinds != "gaussian":
         posterior = replace(posterior, calibration=_calibration(posterior, best, kinds))
-    transform = best.pool.data.preparation.transform
-    return Result(posterior, learner.outcome, learner.n_iter, learner.history, transform)
+    return Result(posterior, learner.outcome, learner.n_iter, learner.history, best.pool.data)
 
 
 def _search(settings: Settings, search: Search, warm: bool) -> Trial:

@@ -72,7 +72,7 @@ class Pool:
 
     @cached_property
     def centre(self) -> float:
-        """The mean that outliers have added to the prior mean, which is taken off again."""
+        """The targets' winsorised mean. It is not 0 if outliers have pulled the trend away."""
         if self.data.trend == "zero" or not len(self.outliers):
             return 0.0
         y = self.data.sample.y
@@ -123,14 +123,14 @@ class Pool:
         return replace(self, outliers=self.dense.number[excess > 0])
 
     def posterior(self, parameters: Parameters, n_neighbors: int) -> VecchiaPosterior:
-        """Given the inliers, with no trend but `centre`, which the targets are less."""
+        """The posterior of the targets minus `centre`, given the inliers, with no other trend."""
         rows = self.inliers.replace(y=self.inliers.y - self.centre)
         tiling = Tiling.empty(self.space(parameters.kernel)).with_rows(rows, in_memory=True)
         prior = Prior(parameters, TrendBasis.of("zero", rows.x))
         return (condition if prior.n_features else local_only)(prior, tiling, n_neighbors)
 
     def transformed(self, data: TrainingData) -> Self:
-        """The same rows, with their targets as other training data has them."""
+        """The same rows, with their targets under the transform and the trend of `data`."""
         old = self.data.preparation
         x = self.dense.x + old.trend.origin
         observed = (

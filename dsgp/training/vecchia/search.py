@@ -1,28 +1,25 @@
 """The choices of a Vecchia fit. Each step takes the best trial so far, and returns the new best."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from dsgp.approximations import Parameters
-from dsgp.approximations.trend_basis import TrendBasis
 from dsgp.approximations.vecchia.blocks import Blocks
-from dsgp.approximations.vecchia.prior import Prior
-from dsgp.approximations.vecchia.two_pass import Coefficients, first_pass
 from dsgp.kernels import Hint, Kernel
 from dsgp.likelihoods import Gaussian
-from dsgp.passes import Tasks
 from dsgp.training import inducing
 from dsgp.training.candidates import SHAPES, Candidate
 from dsgp.training.data import TrainingData
+from dsgp.training.kernel_words import kernel_words
 from dsgp.training.settings import Settings
 from dsgp.training.vecchia.learner import Learner
 from dsgp.training.vecchia.patches import patches
 from dsgp.training.vecchia.pool import Pool
+from dsgp.training.vecchia.power import best_power, with_power
 from dsgp.training.vecchia.validation import Gain, Trial, gain
 
-#: The rows' worth of blocks on which starts are raced, candidates compared, and the best polished.
+#: The rows in the blocks on which starts are raced, candidates compared, and the best polished.
 _FEW, _SOME, _MANY = 2048, 4096, 8192
 #: A comparison stops at this gain per row and iteration, and a polish at the second.
 _LOOSE, _TIGHT = 1e-3, 2e-4
@@ -30,12 +27,12 @@ _LOOSE, _TIGHT = 1e-3, 2e-4
 _CONTEXT, _WIDE_CONTEXT = 64, 128
 #: The counts of neighbours that are tried on a map. The next is taken if the error falls this much.
 _MAP_NEIGHBOURS, _NEIGHBOUR_GAIN = (32, 64), 0.02
-#: A table has this many neighbours, and no more rows than the second are all neighbours.
+#: A table has this many neighbours. With no more rows than the second, every row is a neighbour.
 _TABLE_NEIGHBOURS, _ALL_NEIGHBOURS = 128, 256
 #: The count with which trials are compared.
 _TRIAL_NEIGHBOURS = 48
-#: The counts of inducing points that are tried. Each must cut the error by its share, and is tried
-#: only if the step before it did: for the first of them, more neighbours.
+#: The usual count of inducing points, and larger counts with the share by which each must cut the
+#: error. One is tried only if the last increase, of neighbours or of points, cut it by that much.
 _INDUCING, _MORE_INDUCING = 32, {256: 0.02, 1024: 0.3}
 #: The short start's lengthscale is this many times the spacing of the rows.
 _SPACINGS = 8.0
@@ -47,11 +44,10 @@ _OUTLIER_GAIN = 0.08
 _TRANSFORM_GAIN, _TRANSFORM_LOSS = 0.03, 0.02
 #: On few rows it must also gain this much in all.
 _TRANSFORM_NATS = 4.0
-_POWERS = np.arange(21) / 10
 #: With fewer held-out rows than this, nothing can be judged, and the plain model stands.
 _LEAST_HELD_OUT = 8
 _JITTER = 1e-6
-#: A run on blocks of less work than this gets more iterations, up to this many times as many.
+#: A run on blocks of fewer flops than this gets more iterations, up to this many times as many.
 _CHEAP, _MOST_EFFORT = 1e8, 6
 #: On few rows, a shape is clearly likelier if it gains this many nats.
 _CLEAR_LIKELIHOOD = 1.0
@@ -71,8 +67,6 @@ class Search:
     @property
     def may_choose(self) -> bool:
         return not self.learner.interrupted and len(self.pool.held_out) >= _LEAST_HELD_OUT
-
-    # The steps.
 
     def start(self, stretch: float | None = None, pool: Pool | None = None) -> Trial:
         """The plain kernel at start values. `stretch` is its lengthscale in standard deviations."""
@@ -123,7 +117,8 @@ class Search:
         clean = replace(best, pool=pool)
         found = self._outlier_gain(plain, clean)
         if not found.clearly_over(_OUTLIER_GAIN, 0.5) and found.clearly_over(0.0):
-            clean = self.refit("outliers", clean, _FEW, 10)  # the noise that they added hides some
+            # The outliers inflated the fitted noise, which hides part of the gain.
+            clean = self.refit("outliers", clean, _FEW, 10)
             found = self._outlier_gain(plain, clean)
         if not found.clearly_over(_OUTLIER_GAIN, 0.5):
             return plain
@@ -133,15 +128,16 @@ class Search:
     def transform(self, best: Trial, forced: bool) -> Trial:
         """The power under which the targets are likeliest, if it clearly helps or is `forced`."""
         blocks = self._blocks(best, _SOME)
-        power, plain_score = self._best_power(best, blocks)
-        if not forced and plain_score < _TRANSFORM_GAIN + _TRANSFORM_NATS / len(best.pool.dense):
+        power, nats_a_row = best_power(best, blocks)
+        if not forced and nats_a_row < _TRANSFORM_GAIN + _TRANSFORM_NATS / len(best.pool.dense):
             return best
-        found = self.refit("transform", self._with_power(best, power), _SOME, 15)
+        found = self.refit("transform", with_power(best, power, self.settings.held), _SOME, 15)
         change = Gain.of(best.errors, found.errors, self.spread)
         return found if forced or change.mean + change.error > -_TRANSFORM_LOSS else best
 
     def refine_power(self, best: Trial) -> Trial:
-        return self._with_power(best, self._best_power(best, self._blocks(best, _MANY))[0])
+        power = best_power(best, self._blocks(best, _MANY))[0]
+        return with_power(best, power, self.settings.held)
 
     def learned_inputs(self, best: Trial) -> Trial:
         """Warps and a full metric, or one of them, if the held-out rows then do clearly better."""
@@ -154,7 +150,8 @@ class Search:
             if self._beats(found, best, 0.0, errors=1.5 if best.pool.is_small else 1.0):
                 return found
             if not best.pool.is_small and not best.pool.is_map:
-                # Many parameters need more rows. So many are not overfitted, so no part is tried.
+                # It gets a second try on more rows. Those are too many to overfit, so if warps and
+                # a metric together do not help, neither is tried alone.
                 found = self.refit("inputs", found, _MANY, 15)
                 return found if self._beats(found, best, 0.0, errors=0.0) else best
         return best
@@ -246,8 +243,6 @@ class Search:
         """From the trial's parameters, on blocks whose neighbours are found anew under them."""
         return self._fit(stage, trial, self._blocks(trial, rows), iterations, tol)
 
-    # Their parts.
-
     def _fit(
         self,
         stage: str,
@@ -258,14 +253,13 @@ class Search:
         name: str | None = None,
         trend: str = "zero",
     ) -> Trial:
-        name = name or (trial.candidate.name if trial.candidate else "given")
+        name = name or (
+            ", ".join(kernel_words(trial.parameters.kernel)) if trial.candidate else "given"
+        )
         # Few rows are cheap, and their likelihood may rise slowly for long, as with no noise.
         effort = int(np.clip(_CHEAP / sum(group.flops for group in blocks), 1, _MOST_EFFORT))
-        data, hint, limits = (
-            trial.pool.data,
-            self.hint(trial.pool),
-            (iterations * effort, tol / effort),
-        )
+        data, hint = trial.pool.data, self.hint(trial.pool)
+        limits = iterations * effort, tol / effort
         found = self.learner.optimise(
             (stage, name), trial.parameters, blocks, data, hint, limits, trend
         )
@@ -276,7 +270,7 @@ class Search:
         return trial.pool.blocks(trial.parameters.kernel, context, rows, all_rows=False)
 
     def _given_or(self, n_neighbors: int) -> int:
-        """A count that the user gave is used, unless it is too large or small to learn with."""
+        """The user's count of neighbours, kept between 16 and `n_neighbors`; or else that."""
         given = self.settings.n_neighbors
         return n_neighbors if given == "auto" else min(max(int(given), 16), n_neighbors)
 
@@ -298,7 +292,9 @@ class Search:
         return self.may_choose and gain(old, new, self.spread).clearly_over(least, errors)
 
     def _is_better_shape(self, new: Trial, old: Trial) -> bool:
-        """Few held-out rows can only veto the likelihood's choice. Many must make it themselves."""
+        """Whether it predicts clearly better. On few rows, a clearly likelier shape also wins
+        unless it predicts clearly worse.
+        """
         n_rows, likelier = len(old.pool.dense), new.score > old.score
         if old.pool.is_small and (new.score - old.score) * n_rows > _CLEAR_LIKELIHOOD:
             return not (self.learner.interrupted or self._beats(old, new, 0.0, errors=2.0))
@@ -318,42 +314,6 @@ class Search:
         least = _NOISE_SHARE * float(np.median(trial.errors**2))
         noise = {"noise_variance": max(trial.parameters.noise_variance, least)}
         return replace(trial, parameters=trial.parameters.with_values(noise))
-
-    def _best_power(self, trial: Trial, blocks: list[Blocks]) -> tuple[float, float]:
-        """The best power at the trial's correlations, and its gain per row over a power of 1.
-
-        Each power is one column of targets in a single pass, with its own scale and trend.
-        """
-        data = trial.pool.data
-        transforms = [data.power_transform(power) for power in _POWERS]
-        columns, jacobians = [], np.zeros(len(_POWERS))
-        for group in blocks:
-            rows = group.rows
-            y = rows.y + trial.pool.centre + data.preparation.trend.at(rows.x)
-            y = y if rows.observed is None else rows.observed
-            table = np.column_stack(
-                [transform.forward(y) - transform.centre for transform in transforms]
-            )
-            columns.append(replace(group, rows=rows.replace(y=table)))
-            own = np.concatenate([y[first:stop] for _, first, stop in group.bounds])
-            jacobians += [transform.log_slope(own).sum() for transform in transforms]
-        prior = Prior(trial.parameters, TrendBasis.of("constant", data.sample.x))
-        tasks = Tasks(columns, sum(group.flops for group in columns), None, local=True)
-        sums = tasks.reduce(partial(first_pass, prior))
-        squares = np.maximum(Coefficients(sums, 0).square, 1e-300)
-        scores = jacobians / sums.n - np.log(squares) / 2
-        best = int(np.argmax(scores))
-        return float(_POWERS[best]), float(scores[best] - scores[len(_POWERS) // 2])
-
-    def _with_power(self, trial: Trial, power: float) -> Trial:
-        data = trial.pool.data
-        pool = trial.pool.transformed(data.transformed(data.power_transform(power)))
-        factor = (pool.spread / trial.pool.spread) ** 2
-        values = trial.parameters.values()
-        scaled = {
-            name: factor * value for name, value in values.items() if name.endswith("variance")
-        }
-        return replace(trial, pool=pool, parameters=trial.parameters.with_values(scaled))
 
 
 def _rescaled(kernel: Kernel, smoother_by: int) -> Kernel:

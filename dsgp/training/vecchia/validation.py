@@ -13,8 +13,8 @@ from dsgp.rows import Rows
 from dsgp.training.candidates import Candidate
 from dsgp.training.vecchia.pool import Pool, left_out
 
-#: On a map, a row is also predicted across gaps of about this many rows, if there are this many
-#: times more rows than that.
+#: On a map, a row is also predicted as if it lay in a gap of about this many rows, provided that
+#: the data is as large as this many such gaps.
 _GAPS, _LEAST_SHORES = (128, 2048), 16
 #: This many of the held-out rows are predicted across each gap, which counts this much.
 _GAP_ROWS, _GAP_WEIGHT = 384, 1.0
