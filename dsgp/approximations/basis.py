@@ -8,6 +8,7 @@ import numpy as np
 
 from dsgp import blas
 from dsgp.blas import Workspace
+from dsgp.blas.device import current_device
 from dsgp.kernels.base import Backward, DiagonalBackward, Kernel, Values, prefixed, unprefixed
 from dsgp.likelihoods import LIKELIHOODS
 from dsgp.rows import Rows
@@ -104,11 +105,15 @@ class Basis:
         basis = cls(parameters, blas.invert_triangle(factor))
         return basis, lambda weights: backward(jittered(weights))
 
-    def workspace(self, *, both: bool = False) -> Workspace:
-        """With `both`, the kernel also gives gradients by the rows."""
+    def workspace(self, *, both: bool = False, strips: bool = False) -> Workspace:
+        """With `both`, the kernel also gives gradients by the rows.
+
+        It is on the pass's device, unless it is for `strips` of rows, which are too short for one.
+        """
         dtype, both = self.whiten.dtype, both or not self.parameters.kernel.one_sided
         tolerance = self.parameters.tolerance if dtype == np.float64 else _FLOAT32_TOLERANCE
-        return Workspace(dtype, tolerance, both=both, memo=self.memo)
+        device = None if strips else current_device.get()
+        return Workspace(dtype, tolerance, both=both, memo=self.memo, device=device)
 
     def cross(self, x: np.ndarray, space: Workspace) -> tuple[np.ndarray, Backward]:
         """Start a new block in `space`, with the (M, n) kernel between the points and the rows."""

@@ -33,7 +33,7 @@ class Draws:
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """(n, count) values."""
-        with self.basis.workspace() as space:
+        with self.basis.workspace(strips=True) as space:
             return np.vstack([self._at(x[i : i + _ROWS], space) for i in range(0, len(x), _ROWS)])
 
     def _at(self, x: np.ndarray, space: Workspace) -> np.ndarray:

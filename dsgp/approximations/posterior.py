@@ -116,7 +116,7 @@ class BasisPosterior(Posterior):
 
     def variance_of_sum(self, x: np.ndarray, weights: np.ndarray) -> float:
         v = np.zeros((len(self.m), 1))
-        with self.basis.workspace() as space:
+        with self.basis.workspace(strips=True) as space:
             for start in range(0, len(x), _STRIP):
                 space.reset()
                 strip = slice(start, start + _STRIP)

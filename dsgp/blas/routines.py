@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import cython_blas, cython_lapack, lapack
 from scipy.linalg.blas import ddot
 
+from dsgp.blas.device import device_routine
 from dsgp.blas.threads import LIBRARIES
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
@@ -66,6 +67,7 @@ def _check_shape(array: np.ndarray, *shape: int) -> None:
         raise ValueError(f"expected an array of shape {shape}, not {array.shape}")
 
 
+@device_routine
 def trmm(lower: np.ndarray, b: np.ndarray, *, transpose: bool = False) -> np.ndarray:
     """Overwrite b with lower @ b, or lower.T @ b, and return it."""
     m, n = b.shape
@@ -86,6 +88,7 @@ def trmm_right(b: np.ndarray, lower: np.ndarray, *, transpose: bool = False) -> 
     return b
 
 
+@device_routine
 def syrk(total: np.ndarray, v: np.ndarray, scale: float = 1.0) -> None:
     """Add scale * v @ v.T to the upper triangle of total."""
     m, n = v.shape
@@ -93,6 +96,7 @@ def syrk(total: np.ndarray, v: np.ndarray, scale: float = 1.0) -> None:
     _call("syrk", v.dtype, b"L", b"T", m, n, float(scale), v, n, 1.0, total, m)
 
 
+@device_routine
 def gemm(total: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
     """Add a @ b.T to total."""
     (m, k), n = a.shape, len(b)
@@ -101,6 +105,7 @@ def gemm(total: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
     _call("gemm", a.dtype, b"T", b"N", n, m, k, 1.0, b, k, a, k, 1.0, total, n)
 
 
+@device_routine
 def matmul_skinny(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> np.ndarray:
     """a @ b for a b with few rows or few columns, which is up to twice as fast in strips of a."""
     whole = len(a) // _STRIP * _STRIP
@@ -113,6 +118,7 @@ def matmul_skinny(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> np.ndarray:
     return out
 
 
+@device_routine
 def ger(total: np.ndarray, column: np.ndarray, row: np.ndarray) -> None:
     """Add the outer product of two vectors to total."""
     m, n = total.shape
@@ -122,9 +128,24 @@ def ger(total: np.ndarray, column: np.ndarray, row: np.ndarray) -> None:
     _call("ger", total.dtype, n, m, 1.0, row, 1, column, 1, total, n)
 
 
+@device_routine
 def column_dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The dot product of each column of a with that of b, as float64."""
     return np.einsum("ij,ij->j", a, b).astype(float, copy=False)
+
+
+@device_routine
+def matmul(shared: np.ndarray, b: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """shared @ b, for a left factor that is the same in every block and is never changed."""
+    return np.matmul(shared, b, out=out)
+
+
+@device_routine
+def squared_distances(u: np.ndarray, v: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """|u_i - v_j|^2 in float64, from differences."""
+    from scipy.spatial.distance import cdist
+
+    return cdist(u, v, "sqeuclidean", out=out)
 
 
 def symmetrise(triangle: np.ndarray) -> np.ndarray:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
+
+from dsgp.blas.device import Device, DeviceMatrix
 
 T = TypeVar("T")
 
@@ -26,7 +28,7 @@ class Workspace:
     `tolerance` is the error that a kernel may make in an entry, as a share of its variance, in
     return for speed. Unless `both` is set, a kernel need not give gradients by its second
     argument. `memo` keeps what a kernel derives from its first argument, so give one only if that
-    argument is the same in every call.
+    argument is the same in every call. With a `device`, the matrices lie in its memory.
     """
 
     def __init__(
@@ -36,11 +38,12 @@ class Workspace:
         *,
         both: bool = True,
         memo: dict[Any, Any] | None = None,
+        device: Device | None = None,
     ) -> None:
         self.dtype, self.tolerance, self.both = np.dtype(dtype), tolerance, both
         self._buffers: list[np.ndarray] | None = None
         self._used = 0
-        self._memo = memo
+        self._memo, self._device = memo, device
 
     @property
     def every_bit(self) -> bool:
@@ -75,6 +78,8 @@ class Workspace:
     def array(self, shape: tuple[int, ...], dtype: Any = None) -> np.ndarray:
         """An uninitialised C-ordered matrix."""
         dtype = self.dtype if dtype is None else np.dtype(dtype)
+        if self._device:
+            return cast(np.ndarray, self._device.empty(shape, dtype))
         if self._buffers is None:
             return np.empty(shape, dtype)
         size, buffers, used = shape[0] * shape[1] * dtype.itemsize, self._buffers, self._used
@@ -83,6 +88,12 @@ class Workspace:
             buffers[used : used + 1] = [raw[-raw.ctypes.data % _CACHE_LINE :]]
         self._used += 1
         return np.ndarray(shape, dtype, buffers[used])
+
+    def adopt(self, matrix: np.ndarray) -> np.ndarray:
+        """The matrix, or a copy if it is not C-ordered, writeable, in this precision and here."""
+        here = not self._device or isinstance(matrix, DeviceMatrix)
+        usable = here and matrix.dtype == self.dtype and matrix.flags.carray
+        return matrix if usable else self.copy(matrix)
 
     def copy(self, matrix: np.ndarray) -> np.ndarray:
         result = self.array(matrix.shape)

@@ -62,6 +62,11 @@ def options(command: Command) -> Command:
             metavar="SECONDS",
             help="How long to wait for the scheduler or for workers.  [default: 30]",
         ),
+        click.option(
+            "--device",
+            type=click.Choice(["cpu", "cuda"]),
+            help="Where blocks of rows are computed.  [default: $DASK_DSGP__DEVICE, or else cpu]",
+        ),
     )
     @wraps(command)
     def with_connect(
@@ -70,6 +75,7 @@ def options(command: Command) -> Command:
         scheduler_file: str | None,
         wait_for_workers: int,
         wait_timeout: float | None,
+        device: str | None,
         **rest: Any,
     ) -> Any:
         if sum(choice is not None for choice in (workers, scheduler, scheduler_file)) > 1:
@@ -78,10 +84,22 @@ def options(command: Command) -> Command:
             scheduler = scheduler or os.environ.get("DASK_SCHEDULER_ADDRESS")
         if wait_for_workers > (workers or 1) and not (scheduler or scheduler_file):
             raise click.UsageError("--wait-for-workers needs --scheduler or --scheduler-file")
+        if device:
+            _choose_device(device)
         where = connect(workers, scheduler, scheduler_file, wait_for_workers, wait_timeout)
         return command(connect=where, **rest)
 
     return with_connect
+
+
+def _choose_device(name: str) -> None:
+    """Until the command ends."""
+    import dask
+
+    from dsgp.passes.devices import chosen_device
+
+    click.get_current_context().with_resource(dask.config.set({"dsgp.device": name}))
+    chosen_device()
 
 
 @contextmanager

@@ -190,7 +190,7 @@ class Kernel(Parameterised):
         """`derivative`, on all the columns."""
         found = self.derivative(self.own(a), self.own(b), self.own(direction), space)
         self._check_shape("derivative", found.slope, (len(a), len(b)))
-        return found._replace(slope=_for_blas(found.slope, space))
+        return found._replace(slope=space.adopt(found.slope))
 
     def cross_features(self, a: np.ndarray, count: int, rng: np.random.Generator) -> Features:
         """`features`, on all the columns."""
@@ -308,7 +308,7 @@ class Kernel(Parameterised):
     ) -> tuple[np.ndarray, Backward]:
         value, backward = self.matrix(a, b, space)
         self._check_shape("matrix", value, (len(a), len(b)))
-        return _for_blas(value, space), backward
+        return space.adopt(value), backward
 
     def _checked_features(self, features: Features, count: int, x: np.ndarray) -> np.ndarray:
         value = features(self.own(x))
@@ -352,8 +352,3 @@ def drop_outdated(
 
 def diagonal_blocks(n_rows: int) -> Iterator[slice]:
     return (slice(start, start + _DIAGONAL_ROWS) for start in range(0, n_rows, _DIAGONAL_ROWS))
-
-
-def _for_blas(matrix: np.ndarray, space: Workspace) -> np.ndarray:
-    """The matrix, or a copy if it is not C-ordered, writeable and in the workspace's precision."""
-    return matrix if matrix.dtype == space.dtype and matrix.flags.carray else space.copy(matrix)

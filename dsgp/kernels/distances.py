@@ -102,10 +102,8 @@ class Distances:
         if exact and (self.b.shape[1] < _MANY_INPUTS or factor != 1 or offset):
             dtype = None
         if dtype is None:
-            from scipy.spatial.distance import cdist
-
             v = points.scaled(self.b)
-            result = cdist(points.u, v, "sqeuclidean", out=space.array(shape, _FLOAT64))
+            result = blas.squared_distances(points.u, v, space.array(shape, _FLOAT64))
             if factor != 1:
                 result *= factor
             if offset:
@@ -147,7 +145,7 @@ class Distances:
             du, total = u * row_sums - sums[:, :-1], row_sums.sum(dtype=float)
             by_scale = np.einsum("ij,ij->j", u, du - sums[:, :-1]) + squares @ column_sums
             dv = (terms[:-2] * column_sums - u.T.astype(dtype) @ weights).T if space.both else u[:0]
-        scale = 2 * factor * points.scale
+        dv, scale = np.asarray(dv), 2 * factor * points.scale
         return DistanceGradients(du * scale, dv * scale, -2 * factor * by_scale, float(total))
 
     def _expanded(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:

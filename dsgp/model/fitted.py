@@ -161,4 +161,5 @@ class Model:
             for i, column in enumerate(self.schema.columns)
             if missing == "impute" or (has_many_levels(column) and not training)
         )
-        return Passes(source, layout, client=client, drop=drop, prepare=prepare, imputed=imputed)
+        passes = Passes(source, layout, client=client, drop=drop, prepare=prepare, imputed=imputed)
+        return passes.on_device()

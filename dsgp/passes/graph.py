@@ -10,7 +10,7 @@ import numpy as np
 
 from dsgp import disk
 from dsgp.data.source import Range, Source
-from dsgp.passes import cluster, layout, reductions
+from dsgp.passes import cluster, devices, layout, reductions
 from dsgp.passes.layout import Layout
 from dsgp.passes.tasks import Work, combine, map_items, map_rows, sum_items, sum_leaves
 from dsgp.rows import Prepare, Rows
@@ -93,6 +93,10 @@ class Passes:
         other = copy(self)
         other.layout, other._work, other._parts = cuts, partial(self._work, layout=cuts), {}
         return other
+
+    def on_device(self) -> "Passes":
+        """These passes, cut for the GPU and run on it if the user chose one and they suit it."""
+        return self.recut(devices.layout_for(self.layout, self.n_rows))
 
     def then(self, step: Prepare) -> "Passes":
         """Passes over the same rows, which are given one more step of preparation."""

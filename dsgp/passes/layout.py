@@ -6,10 +6,10 @@ workers at hand without changing one bit of the result.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from dsgp.data.source import Range
 from dsgp.sums import added
@@ -64,6 +64,13 @@ class Layout:
     """The cuts for a model of M inducing points: blocks that stay in cache."""
 
     n_inducing: int
+
+    #: The memory in which blocks may wait between an evaluation's two passes.
+    cache_bytes: ClassVar[int] = 2**26
+
+    def run(self, job: Callable[[Any], Any], rows: Any) -> Any:
+        """The job's result for a block or a leaf, computed where these cuts are meant for."""
+        return job(rows)
 
     def leaves(self, n_rows: int) -> list[Range]:
         return leaves(n_rows, self.n_inducing)

@@ -54,7 +54,7 @@ def sum_leaves(work: Work, part: Part, first: int, leaves: Sequence[Range]) -> l
 
     def leaf(number: int) -> Subtree:
         filled = (block for block in islice(blocks, len(sizes[number])) if len(block))
-        return Subtree(first + number, 1, work.job(filled))
+        return Subtree(first + number, 1, work.layout.run(work.job, filled))
 
     with blas.one_thread, np.errstate(all="ignore"):  # the driver deals with what is not finite
         return merged(map(leaf, range(len(leaves))))
@@ -82,7 +82,7 @@ def map_rows(work: Work, part: Part, start: int, stop: int, n_outputs: int) -> n
     with blas.one_thread, np.errstate(over="ignore"):  # a row may lie very far away
         for block in work.blocks(part, start, work.layout.block_sizes(stop - start)):
             if len(block):
-                result[block.number - start] = work.job(block)
+                result[block.number - start] = work.layout.run(work.job, block)
     return result
 
 

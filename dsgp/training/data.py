@@ -11,6 +11,7 @@ from dsgp.kernels import Hint
 from dsgp.kernels.base import Values
 from dsgp.likelihoods import Likelihood, Targets
 from dsgp.passes import Passes
+from dsgp.passes.devices import chosen_device
 from dsgp.passes.reductions import count_targets, distinct_rows
 from dsgp.preparation import Encoding, PowerTransform, Preparation
 from dsgp.robust import robust_mean_square, robust_std
@@ -33,6 +34,7 @@ class Reader:
     """Makes passes over the first `n_rows` of a source, or over rows held in memory."""
 
     def __init__(self, source: Source, n_rows: int, client: Any, missing: str) -> None:
+        chosen_device()  # so that one that is not there is refused before any rows are read
         self.source, self.n_rows = source, n_rows
         self._passes = partial(Passes, client=client, drop=missing != "error")
         self._imputed = tuple(range(len(source.schema.columns))) if missing == "impute" else ()
@@ -173,10 +175,10 @@ class TrainingData:
 
     def new_passes(self, n: int, n_inducing: int) -> Passes:
         if n < self.n_rows:
-            return self.reader.held(self.sample.take(slice(n)), n_inducing)
+            return self.reader.held(self.sample.take(slice(n)), n_inducing).on_device()
         if self.in_order:
-            return self.reader.held(self.in_order, n_inducing)
-        return self.reader.whole(n_inducing, self.preparation)
+            return self.reader.held(self.in_order, n_inducing).on_device()
+        return self.reader.whole(n_inducing, self.preparation).on_device()
 
     def batch(self, number: int, count: int, n: int, n_inducing: int) -> Passes:
         """Over a minibatch of n random rows, which is the same each time for the same number.
@@ -196,7 +198,7 @@ class TrainingData:
         if not self._order or self._order[0] != epoch:
             self._order = epoch, np.random.default_rng(self.seed + 1 + epoch).permutation(len(rows))
         batch = rows.take(self._order[1].take(np.arange(place * n, place * n + n), mode="wrap"))
-        return self.reader.held(batch, n_inducing)
+        return self.reader.held(batch, n_inducing).on_device()
 
     def distinct_inputs(self, limit: int) -> np.ndarray | None:
         """The source's distinct inputs, up to `limit` + 1. None if the sample alone has more."""

@@ -9,8 +9,6 @@ from dsgp.approximations import Approximation, Effort, Evaluation, Parameters, P
 from dsgp.training.data import TrainingData
 from dsgp.training.stages import Stage
 
-#: The memory in which blocks wait between an evaluation's two passes.
-_CACHE_BYTES = 2**26
 #: While the parameters move, an iterative approximation makes at most this many passes at each.
 _PASSES_A_STEP = 12
 
@@ -29,8 +27,8 @@ class Problem:
     ) -> Evaluation:
         """Raises LinAlgError or FloatingPointError if it cannot be done in this precision."""
         tolerance = min(max(stage.tol / 20, 1e-11), 1e-4)
-        effort = Effort(dtype, _CACHE_BYTES, previous, tolerance, _PASSES_A_STEP)
         passes = self.data.passes(stage.rows, len(parameters.inducing))
+        effort = Effort(dtype, passes.layout.cache_bytes, previous, tolerance, _PASSES_A_STEP)
         return self.approximation.differentiate(passes, parameters, effort)
 
     def condition(self, parameters: Parameters, previous: Posterior | None = None) -> Posterior:

@@ -159,7 +159,7 @@ def folded_pass(
             diagonal, diagonal_backward = basis.parameters.kernel.variances(rows.x)
             s, noise_backward = basis.parameters.likelihood.noise(rows)
             w = np.broadcast_to(1 / s, len(rows))
-            t = np.matmul(folded, k, out=space.array(k.shape))
+            t = blas.matmul(folded, k, space.array(k.shape))
             r = rows.y - alpha @ k
             variance = fold * diagonal - blas.column_dots(k, t)  # h + fold d
             blas.ger(t, alpha, r)

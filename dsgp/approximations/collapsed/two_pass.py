@@ -104,7 +104,7 @@ def second_pass(
             s, noise_backward = basis.parameters.likelihood.noise(rows)
             w = method.weight(d, s)
             p, p_by_d, p_by_s = method.penalty(d, s, method.power)
-            t = np.matmul(b_inverse, v, out=space.array(v.shape))
+            t = blas.matmul(b_inverse, v, space.array(v.shape))
             r, h = rows.y - m @ v, blas.column_dots(v, t)
             e = w * (w * (r * r + h) - 1) / 2
             g = method.power * e - p_by_d

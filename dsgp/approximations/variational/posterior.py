@@ -36,7 +36,8 @@ class StackedPosterior(Posterior):
     def moments(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         with self.basis.workspace() as space:
             v, d, _, _ = self.basis.project(x, space)
-            h = [column_dots(u, u) for u in (factor @ v for factor in self.cov_factor)]
+            u = space.array(v.shape)
+            h = [column_dots(np.matmul(factor, v, out=u), u) for factor in self.cov_factor]
             return self.m @ v, d + np.array(h)
 
     def slopes(self, x: np.ndarray) -> np.ndarray:
