@@ -12,8 +12,8 @@ from dsgp.passes.layout import Layout, even_cuts
 
 #: A pass with fewer kernel entries than this is quicker on the CPU.
 _FEWEST_ENTRIES = 2**20
-#: A block on a GPU has at most this many kernel entries, and this many rows.
-_BLOCK_ENTRIES, _LONGEST_BLOCK = 2**26, 2**17
+#: A block on a GPU has at most this many kernel entries, input values and rows.
+_BLOCK_ENTRIES, _BLOCK_VALUES, _LONGEST_BLOCK = 2**26, 2**22, 2**17
 #: To size tasks: the cores that a GPU is worth, and the flops that equal a row's work in NumPy.
 _CORES, _HOST_FLOPS = 300, 3000
 
@@ -28,17 +28,20 @@ def chosen_device() -> Device | None:
     return cuda() if name == "cuda" else None
 
 
-def layout_for(layout: Layout, n_rows: int) -> Layout:
+def layout_for(layout: Layout, n_rows: int, n_columns: int) -> Layout:
     """The cuts for a model's pass on the chosen device. Only those by inducing points can move."""
     suits = type(layout) is Layout and n_rows * layout.n_inducing >= _FEWEST_ENTRIES
-    device = chosen_device() if suits else None
-    return DeviceLayout(layout.n_inducing, device) if device else layout
+    if not (suits and (device := chosen_device())):
+        return layout
+    rows = min(_BLOCK_ENTRIES // layout.n_inducing, _BLOCK_VALUES // n_columns, _LONGEST_BLOCK)
+    return DeviceLayout(layout.n_inducing, rows, device)
 
 
 @dataclass(frozen=True)
 class DeviceLayout(Layout):
     """Each leaf is one block, long enough to fill the device."""
 
+    most_rows: int
     device: Device
 
     cache_bytes: ClassVar[int] = 0
@@ -48,8 +51,7 @@ class DeviceLayout(Layout):
             return job(rows)
 
     def leaves(self, n_rows: int) -> list[Range]:
-        longest = min(_BLOCK_ENTRIES // self.n_inducing, _LONGEST_BLOCK)
-        return even_cuts(n_rows, max(math.ceil(n_rows / longest), 1))
+        return even_cuts(n_rows, max(math.ceil(n_rows / self.most_rows), 1))
 
     def block_sizes(self, n_rows: int) -> list[int]:
         return [stop - start for start, stop in self.leaves(n_rows) if stop > start]

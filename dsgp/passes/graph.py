@@ -96,7 +96,8 @@ class Passes:
 
     def on_device(self) -> "Passes":
         """These passes, cut for the GPU and run on it if the user chose one and they suit it."""
-        return self.recut(devices.layout_for(self.layout, self.n_rows))
+        n_columns = len(self.source.schema.columns)
+        return self.recut(devices.layout_for(self.layout, self.n_rows, n_columns))
 
     def then(self, step: Prepare) -> "Passes":
         """Passes over the same rows, which are given one more step of preparation."""
