@@ -11,6 +11,7 @@ import zarr
 
 from benchmarks import datasets
 from benchmarks.environments import python_for
+from benchmarks.report import Table
 
 ROOT = Path(__file__).parents[1]
 
@@ -18,8 +19,8 @@ ROOT = Path(__file__).parents[1]
 class Bench:
     """Calls run one at a time. In quick mode, every size is cut to the least that runs."""
 
-    def __init__(self, data, peers, quick):
-        self.data, self.peers, self.quick = data, peers, quick
+    def __init__(self, data, peers, quick, rows=None):
+        self.data, self.peers, self.quick, self.rows = data, peers, quick, rows
         #: Seconds of repeats for each timing.
         self.budget = 0.01 if quick else 2.0
         self.versions, self._processes = {}, {}
@@ -35,6 +36,15 @@ class Bench:
                 process.terminate()
             self.stop(library)
         self._folder.cleanup()
+
+    def table(self, name, **options):
+        return Table(name, self.versions, self.quick, **options)
+
+    def wants(self, label, optional=False):
+        """Whether to measure a row. An `optional` one is measured only if `--rows` names it."""
+        if not self.rows:
+            return not optional
+        return any(str(label).strip("`").startswith(start) for start in self.rows)
 
     def python(self, library):
         return python_for(library, self.peers)
@@ -88,6 +98,11 @@ class Bench:
     def split(self, name, rows=None):
         split = datasets.late_arrivals() if name == "flights" else datasets.load(self.data, name)
         return split.subset(300 if self.quick else rows)
+
+    def shortened(self, split):
+        if not self.quick:
+            return split
+        return split.subset(300)._replace(x_test=split.x_test[:100], y_test=split.y_test[:100])
 
     def file(self, split):
         """The split as a file, since arrays pickled by one NumPy may not load in another."""

@@ -21,8 +21,10 @@ REQUIREMENTS = {
 
 def python_for(library, folder):
     """The interpreter that has this library. A peer's environment is made if it is missing."""
-    if library == "dsgp":
+    if library not in REQUIREMENTS:
         return sys.executable
+    if folder is None:
+        raise ValueError(f"{library} needs an environment of its own: give --peers")
     home = Path(folder).absolute() / library.lower()
     python, unfinished = home / "bin" / "python", home / "unfinished"
     if unfinished.exists() or not python.exists():

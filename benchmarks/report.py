@@ -3,8 +3,8 @@
 import os
 import platform
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import geometric_mean
 
 import psutil
 
@@ -13,45 +13,60 @@ from benchmarks import drawing
 PAGE = drawing.IMAGES.parent / "benchmarks.md"
 
 
-@dataclass
 class Table:
-    """Rows of cells by column name. A table that has `bars` is also plotted."""
+    """A table of the page, rewritten after each row, so that a run cut short keeps its rows.
 
-    #: What the bars measure.
-    axis: str = ""
-    note: str = ""
-    rows: list[dict] = field(default_factory=list)
-    bars: list[tuple] = field(default_factory=list)
+    It starts with the page's rows, and a new row replaces the one that has the same first cell.
+    A `trial` starts empty, and only prints. The column `ratio` has its geometric mean under the
+    table, and the column `bars` is plotted.
+    """
 
-    def add(self, cells, target=None, met=None):
-        if target:
-            cells = cells | {"target": target, "met": "yes" if met else "**no**"}
-        self.rows.append(cells)
-        print(*cells.values(), sep=" | ", flush=True)
+    def __init__(self, name, versions, trial=False, *, ratio="", bars=""):
+        self.name, self.versions, self.trial = name, versions, trial
+        self.ratio, self.bars, self.note, self.rows = ratio, bars, "", []
+        if not trial:
+            block = PAGE.read_text("utf-8").split(f"<!-- {name} -->")[1].split("<!--")[0]
+            lines = [line[2:-2].split(" | ") for line in block.splitlines() if line[:1] == "|"]
+            self.rows = [dict(zip(lines[0], line, strict=True)) for line in lines[2:]]
 
-    def bar(self, label, value, target=None):
-        self.bars.append((label, value, target))
+    def add(self, cells):
+        cells = {column: str(cell).replace(" * ", " x ") for column, cell in cells.items()}
+        print(*(f"{column}: {cell}" for column, cell in cells.items()), sep=" | ", flush=True)
+        self.rows = list({_label(row): row for row in [*self.rows, cells]}.values())
+        if not self.trial:
+            replace_between_markers(PAGE, self.name, self.markdown())
+            if self.bars:
+                self.plot()
+
+    def numbers(self, column):
+        return [float(row[column].rstrip("%")) for row in self.rows if row.get(column)]
 
     def markdown(self):
         columns = list(max(self.rows, key=len))
         lines = [columns, ["---"] * len(columns)]
         lines += [[row.get(column, "") for column in columns] for row in self.rows]
-        return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines).replace(
-            " * ", " x "
+        parts = ["\n".join(f"| {' | '.join(line)} |" for line in lines), self.note]
+        if ratios := self.numbers(self.ratio):
+            parts.append(f'The geometric mean of "{self.ratio}" is {geometric_mean(ratios):.3g}.')
+        if self.bars:
+            parts.append(f"![{self.bars}](images/benchmark-{self.name}.png)")
+        parts.append(
+            f"Measured on {hardware()}, with {'; '.join(dict.fromkeys(self.versions.values()))}."
         )
+        return "\n\n".join(filter(None, parts))
 
-    def plot(self, path):
-        labels, values, targets = zip(*self.bars, strict=True)
+    def plot(self):
+        labels = [_label(row).replace("`", "") for row in self.rows]
         figure, axes = drawing.figure(width=9, height=0.9 + 0.25 * len(labels))
-        short = [target is not None and value < target for _, value, target in self.bars]
-        colours = [drawing.ORANGE if missed else drawing.BLUE for missed in short]
-        axes.barh(range(len(labels)), values, color=colours, tick_label=labels)
-        if any(targets):
-            marks = [(target, row) for row, target in enumerate(targets) if target]
-            axes.plot(*zip(*marks, strict=True), "k|", markersize=13, mew=2, label="target")
-            figure.legend(loc="outside lower left")
-        axes.set(xlabel=self.axis, ylim=(len(labels) - 0.4, -0.6))
-        drawing.save(figure, path)
+        axes.barh(
+            range(len(labels)), self.numbers(self.bars), color=drawing.BLUE, tick_label=labels
+        )
+        axes.set(xlabel=self.bars, ylim=(len(labels) - 0.4, -0.6))
+        drawing.save(figure, drawing.IMAGES / f"benchmark-{self.name}.png")
+
+
+def _label(row):
+    return next(iter(row.values()))
 
 
 def duration(seconds):
@@ -72,35 +87,7 @@ def hardware():
     return f"{name}, {os.cpu_count()} cores, {memory:.0f} GiB, {platform.system()}"
 
 
-def text(name, table, versions):
-    setting = f"Measured on {hardware()}, with {'; '.join(versions.values())}."
-    image = f"![{table.axis}](images/benchmark-{name}.png)" if table.bars else ""
-    return "\n\n".join(filter(None, [table.markdown(), table.note, image, setting]))
-
-
 def replace_between_markers(page, name, content):
     start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
     before, rest = page.read_text(encoding="utf-8").split(start)
     page.write_text(f"{before}{start}\n{content}\n{end}{rest.split(end)[1]}", encoding="utf-8")
-
-
-class SavedTable(Table):
-    """A table of the page, rewritten after each row, so that a run cut short keeps its rows.
-
-    It starts with the page's rows, and a new row replaces the one that has the same first cell.
-    A `trial` only prints.
-    """
-
-    def __init__(self, name, versions, trial=False):
-        super().__init__()
-        self.name, self.versions, self.trial = name, versions, trial
-        if not trial:
-            block = PAGE.read_text("utf-8").split(f"<!-- {name} -->")[1].split("<!--")[0]
-            lines = [line[2:-2].split(" | ") for line in block.splitlines() if line[:1] == "|"]
-            self.rows = [dict(zip(lines[0], line, strict=True)) for line in lines[2:]]
-
-    def add(self, cells):
-        print(*(f"{column}: {cell}" for column, cell in cells.items()), sep=" | ", flush=True)
-        self.rows = list({next(iter(row.values())): row for row in [*self.rows, cells]}.values())
-        if not self.trial:
-            replace_between_markers(PAGE, self.name, text(self.name, self, self.versions))

@@ -1,15 +1,18 @@
-"""Run dsgp beside GPflow, GPyTorch, GPy and GPJax, and write the results to docs/benchmarks.md."""
+"""Run dsgp beside other libraries, and write the results to docs/benchmarks.md."""
 
 import sys
 import traceback
 from importlib import import_module
 from time import perf_counter
 
-from benchmarks import drawing, report
 from benchmarks.bench import Bench
 from benchmarks.command import parser_for
 
 SECTIONS = (
+    "accuracy",
+    "untuned",
+    "gpboost",
+    "neighbours",
     "cluster",
     "evaluation",
     "floor",
@@ -23,18 +26,14 @@ SECTIONS = (
 
 
 def run(name, options):
-    with Bench(options.data, options.peers, options.quick) as bench:
-        table = import_module(f"benchmarks.sections.{name}").measure(bench)
-        if table.bars:
-            table.plot((bench.scratch if bench.quick else drawing.IMAGES) / f"benchmark-{name}.png")
-    text = report.text(name, table, bench.versions)
-    if not options.quick:
-        report.replace_between_markers(report.PAGE, name, text)
+    with Bench(options.data, options.peers, options.quick, options.rows) as bench:
+        import_module(f"benchmarks.sections.{name}").measure(bench)
 
 
 def main():
     parser = parser_for(__doc__, SECTIONS)
-    parser.add_argument("--peers", required=True, help="where the peers are, or are to be put")
+    parser.add_argument("--peers", help="where the peers' environments are, or are to be put")
+    parser.add_argument("--rows", nargs="+", help="only the rows whose first cell starts so")
     parser.add_argument(
         "--quick", action="store_true", help="tiny sizes; the docs stay as they are"
     )

@@ -14,7 +14,7 @@ from scipy.ndimage import map_coordinates
 import dsgp
 from benchmarks import scale_tools as tools
 from benchmarks.libraries.with_dsgp import versions
-from benchmarks.report import SavedTable
+from benchmarks.report import Table
 from benchmarks.timing import peak_mib, timed
 
 NOISE, TEST_ROWS = 0.01, 20_000
@@ -56,7 +56,7 @@ def measure(path, n, options):
     """Fit one model, and save its row: first the time, and then the scores too."""
     gp = dsgp.VecchiaGP(temp_dir=options.folder) if options.model == "vecchia" else dsgp.SparseGP()
     gp.set_params(verbose=True)
-    table = SavedTable("scale", {"dsgp": versions()}, options.trial)
+    table = Table("scale", {"dsgp": versions()}, options.trial)
     cells = {"fit": f"`{type(gp).__name__}()`, {n:,} rows"}
     with tools.two_workers("1GiB") as client:
         workers = client.run(os.getpid)

@@ -2,7 +2,7 @@
 
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from functools import cache
 
 import numpy as np
@@ -47,19 +47,6 @@ def _model(problem, rows=FEW_ROWS):
     return gp.fit(*problem.data(rows))
 
 
-@contextmanager
-def _cluster(workers):
-    from distributed import Client, LocalCluster
-
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    threads = max(CPU_COUNT // workers, 1)
-    with (
-        LocalCluster(n_workers=workers, threads_per_worker=threads, **loopback) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
-
-
 def dgemm_rate(budget):
     """Flops a second, from one single-threaded matrix product on each core at once."""
     n, repeats = 1536, 3
@@ -74,15 +61,17 @@ def dgemm_rate(budget):
     return CPU_COUNT * repeats * 2 * n**3 / seconds
 
 
-def evaluation(problem, budget, store=None, workers=0):
-    """On arrays in memory or a zarr store; on threads or a cluster of `workers` processes."""
+def evaluation(problem, budget, store=None, cluster=False):
+    """On arrays in memory or a zarr store; on threads or two worker processes."""
+    from benchmarks.scale_tools import two_workers  # Dask's cluster would add to others' peaks
+
     gp, data = _model(problem), [store] if store else problem.data()
-    with _cluster(workers) if workers else nullcontext() as client:
+    with two_workers(None) if cluster else nullcontext() as client:
         # Nothing is compiled, so the first call may count; new workers still have to import.
         seconds, (objective, _) = best_of(
-            lambda: gp.objective(*data, gradient=True, client=client), 2 * budget, warm=not workers
+            lambda: gp.objective(*data, gradient=True, client=client), 2 * budget, warm=not cluster
         )
-        peaks = list(client.run(peak_mib).values()) if workers else [peak_mib()]
+        peaks = list(client.run(peak_mib).values()) if cluster else [peak_mib()]
     return {"seconds": seconds, "objective": float(objective), "mib": peaks}
 
 

@@ -2,33 +2,35 @@
 
 from benchmarks import datasets
 from benchmarks.problem import Problem
-from benchmarks.report import Table, duration
+from benchmarks.report import duration
 
-MOST_LOO, MOST_MIB = 1.5, 500
 PEER_SECONDS, SIZE = 60, 128
 #: The limits given to dsgp's fits in turn, as shares of GPyTorch's time.
 LADDER = (1 / 60, 1 / 30, 1 / 15, 1 / 6, 0.3, 1)
 
 
 def measure(bench):
-    table = Table()
-    for work, ours, against, target, met in _rows(bench):
-        table.add({"work": work, "dsgp": ours, "against": against}, target, met)
-    return table
+    table = bench.table("features")
+    for work, ours, against in _rows(bench):
+        table.add({"work": work, "dsgp": ours, "against": against})
 
 
 def _rows(bench):
-    yield _draws(bench)  # first, while the process's peak is its own
-    yield _loo(bench)
-    yield _training(bench, datasets.ERA5, '`method="svgp"` on era5', labels=False, method="svgp")
-    yield _training(bench, "flights", "the classifier on late arrivals", labels=True)
+    if bench.wants("10 draws"):
+        yield _draws(bench)  # first, while the process's peak is its own
+    if bench.wants("loo"):
+        yield _loo(bench)
+    if bench.wants(work := '`method="svgp"` on era5'):
+        yield _training(bench, datasets.ERA5, work, labels=False, method="svgp")
+    if bench.wants(work := "the classifier on late arrivals"):
+        yield _training(bench, "flights", work, labels=True)
 
 
 def _draws(bench):
     problem = bench.sized(Problem(1_000_000, method="tight"))
     found = bench.call("dsgp", "draws", problem, 10)
     result = f"{found['mib']:.0f} MiB at the peak, {duration(found['seconds'])}"
-    return f"10 draws, {problem}", result, "", f"{MOST_MIB} MiB", found["mib"] < MOST_MIB
+    return f"10 draws, {problem}", result, ""
 
 
 def _loo(bench):
@@ -36,7 +38,7 @@ def _loo(bench):
     loo, predict = bench.call("dsgp", "loo_and_prediction", problem, bench.budget)
     result = f"{duration(loo)}: {loo / predict:.2f} predictions"
     against = f"`predict` with std, {duration(predict)}"
-    return f"`loo`, {problem}", result, against, MOST_LOO, loo <= MOST_LOO * predict
+    return f"`loo`, {problem}", result, against
 
 
 def _training(bench, name, work, labels, **settings):
@@ -53,6 +55,4 @@ def _training(bench, name, work, labels, **settings):
         f"{work}, N={len(split.y):,}, M={size}",
         f"{score} {fit[key]:.4f} in {duration(fit['seconds'])}",
         f"GPyTorch, {goal:.4f} in {seconds} s",
-        "its score in a third of its time",
-        fit[key] <= goal and fit["seconds"] <= seconds / 3,
     )

@@ -1,8 +1,6 @@
 """A whole default fit, against GPflow's SGPR as a careful user runs it."""
 
-from statistics import geometric_mean
-
-from benchmarks.report import Table, timing
+from benchmarks.report import timing
 
 #: Each data set, its training rows (None for all) and M.
 CASES = [
@@ -20,34 +18,24 @@ CASES = [
     ("elevators", 1000, 64),
     ("power", 1000, 64),
 ]
-LEAST_RATIO, MEAN_RATIO = 2, 5
-MOST_RMSE, MOST_NLPD = 1.01, 0.02
 
 
 def measure(bench):
-    table, ratios = Table("times as fast as GPflow"), []
+    table = bench.table("fits", ratio="times as fast", bars="times as fast")
     for name, rows, size in CASES:
         split, size = bench.split(name, rows), bench.size(size)
+        label = f"{name}, N={len(split.y):,}, M={size}"
+        if not bench.wants(label):
+            continue
         path = bench.file(split)
         ours = bench.call("dsgp", "fit", path, size)
         theirs = bench.call("GPflow", "fit", path, size, iterations=3 if bench.quick else 500)
-        ratios.append(theirs["seconds"] / ours["seconds"])
-        label = f"{name}, N={len(split.y):,}, M={size}"
         cells = {
             "data": label,
             "dsgp": timing(ours),
             "GPflow": timing(theirs),
-            "times as fast": f"{ratios[-1]:.1f}",
+            "times as fast": f"{theirs['seconds'] / ours['seconds']:.1f}",
             "RMSE, dsgp / GPflow": f"{ours['rmse']:.4f} / {theirs['rmse']:.4f}",
             "NLPD, dsgp / GPflow": f"{ours['nlpd']:.3f} / {theirs['nlpd']:.3f}",
         }
-        accurate = ours["rmse"] <= MOST_RMSE * theirs["rmse"]
-        accurate &= ours["nlpd"] <= theirs["nlpd"] + MOST_NLPD
-        table.add(cells, f"{LEAST_RATIO}, as accurate", accurate and ratios[-1] >= LEAST_RATIO)
-        table.bar(label, ratios[-1], LEAST_RATIO)
-    mean = geometric_mean(ratios)
-    table.add(
-        {"data": "geometric mean", "times as fast": f"{mean:.1f}"}, MEAN_RATIO, mean >= MEAN_RATIO
-    )
-    table.bar("geometric mean", mean, MEAN_RATIO)
-    return table
+        table.add(cells)

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 import dsgp
-from benchmarks.report import Table
 
 #: The readings in a day, and the days that are forecast, which are the last of the year.
 DAY, FORECAST_DAYS = 48, 65
@@ -57,24 +56,21 @@ FORECASTERS = {
 
 
 def measure(bench):
-    rows, table, errors = demand(), Table(), []
+    rows, table = demand(), bench.table("forecast")
     rows = rows[: 21 * DAY] if bench.quick else rows
     first = len(rows) - DAY * (2 if bench.quick else FORECAST_DAYS)
     bench.versions["forecast"] = f"dsgp {dsgp.__version__}; lightgbm {version('lightgbm')}"
-    for name, forecast in FORECASTERS.items():
+    for name in filter(bench.wants, FORECASTERS):
         began = process_time()
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always", UserWarning)
-            mean, std = forecast(rows, first)
+            mean, std = FORECASTERS[name](rows, first)
         error = np.abs(mean - rows.Demand.to_numpy()[first:])
-        errors.append(np.sqrt(np.mean(error**2)))
         cells = {
             "forecast": name,
-            "RMSE, GW": f"{errors[-1]:.3f}",
+            "RMSE, GW": f"{np.sqrt(np.mean(error**2)):.3f}",
             "inside 95%": "" if std is None else f"{np.mean(error < 1.96 * std):.1%}",
             "warnings": len(warned),
             "core-seconds": f"{process_time() - began:.0f}",
         }
-        target = "the least RMSE, with no warning" if forecast is by_dsgp else None
-        table.add(cells, target, errors[-1] == min(errors) and not warned)
-    return table
+        table.add(cells)

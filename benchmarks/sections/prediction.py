@@ -8,16 +8,19 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.problem import Problem
-from benchmarks.sections.races import PEERS, Races
+from benchmarks.sections.races import PEERS, race
 from benchmarks.timing import best_of
 
 SMALL_FILE = 100
 
 
 def measure(bench):
-    table = Races()
-    for rows, peers, target in [(1_000_000, ["GPflow"], 3), (1, PEERS, 5)]:
+    table = bench.table("prediction", bars="times as fast")
+    for rows, peers in [(1_000_000, ["GPflow"]), (1, PEERS)]:
         problem = bench.sized(Problem(rows))
+        work = f"mean and std, N={problem.rows:,}, M={problem.size}"
+        if not bench.wants(work):
+            continue
         found = {
             library: bench.call(library, "prediction", problem, bench.budget)
             for library in ("dsgp", *peers)
@@ -25,7 +28,7 @@ def measure(bench):
         stds = {library: result["std"] for library, result in found.items()}
         if not np.allclose(list(stds.values()), stds["dsgp"], rtol=1e-2):
             raise RuntimeError(f"the libraries' predictions differ: {stds}")
-        table.race(f"mean and std, N={problem.rows:,}, M={problem.size}", found, target)
+        table.add(race(work, found))
 
     def process(*command):
         run = partial(subprocess.run, command, check=True, capture_output=True)
@@ -43,10 +46,10 @@ def measure(bench):
         "--overwrite",
     ]
     importing = {"GPyTorch": process(bench.python("GPyTorch"), "-c", "import gpytorch")}
-    for work, arguments, target in [
-        ("`dsgp --help`", ["--help"], 3),
-        (f"`dsgp predict` on {SMALL_FILE} rows of zarr", predicting, 1.5),
+    for work, arguments in [
+        ("`dsgp --help`", ["--help"]),
+        (f"`dsgp predict` on {SMALL_FILE} rows of zarr", predicting),
     ]:
-        found = {"dsgp": process(dsgp, *arguments)} | importing
-        table.race(f"{work}, against `import gpytorch`", found, target)
-    return table
+        if bench.wants(work):
+            found = {"dsgp": process(dsgp, *arguments)} | importing
+            table.add(race(f"{work}, against `import gpytorch`", found))

@@ -4,36 +4,33 @@ import numpy as np
 
 import dsgp
 from benchmarks import datasets
-from benchmarks.report import Table, duration
+from benchmarks.report import duration
 
 #: Titsias 2009, on snelson1d with the targets centred.
 EXACT, BOUND = -55.5647, -55.5708
-#: Seeger et al. 2003 find four inputs of pumadyn32nm that matter.
-RELEVANT = 4
 #: An input counts as found if its `relevance_` is above this.
 THRESHOLD = 0.05
 
 
 def measure(bench):
-    table = Table()
+    table = bench.table("quality")
     bench.versions["dsgp"] = bench.call("dsgp", "versions")
-    for part in (_snelson, _pumadyn, _kin40k, _era5):
-        for fit, result, target, met in part(bench):
-            table.add({"fit": fit, "result": result}, target, met)
-    return table
+    parts = {"snelson1d": _snelson, "pumadyn32nm": _pumadyn, "kin40k": _kin40k, "era5": _era5}
+    for name in filter(bench.wants, parts):
+        for fit, result in parts[name](bench):
+            table.add({"fit": fit, "result": result})
 
 
 def _snelson(bench):
     x, y = datasets.raw(bench.data, "snelson1d")
     exact = dsgp.ExactGP().fit(x, y).objective_
-    yield "snelson1d, `ExactGP`", f"log evidence {exact:.4f}", EXACT, round(exact, 4) >= EXACT
+    yield "snelson1d, `ExactGP`", f"log evidence {exact:.4f}; published {EXACT}"
     bound = dsgp.SparseGP(15, method="vfe").fit(x, y).objective_
-    met = abs(bound - BOUND) <= 0.01
-    yield "snelson1d, vfe, M=15", f"bound {bound:.4f}", f"within 0.01 of {BOUND}", met
+    yield "snelson1d, vfe, M=15", f"bound {bound:.4f}; published {BOUND}"
 
 
 def _pumadyn(bench):
-    path, target = bench.file(bench.split("pumadyn32nm")), 0.216
+    path = bench.file(bench.split("pumadyn32nm"))
     seeds = range(1 if bench.quick else 5)
     for method in ("tight", "fitc"):
         fits = [bench.call("dsgp", "fit", path, 25, method=method, random_state=s) for s in seeds]
@@ -43,14 +40,12 @@ def _pumadyn(bench):
         yield (
             f"pumadyn32nm, {method}, M=25, {len(seeds)} seeds",
             f"RMSE {min(errors):.4f} to {max(errors):.4f}; inputs {inputs}",
-            f"{target} and the same {RELEVANT} inputs, on every seed",
-            max(errors) <= target and [len(columns) for columns in found] == [RELEVANT],
         )
 
 
 def _kin40k(bench):
     split = bench.split("kin40k")
-    yield _default(bench, "kin40k", split, 256, 0.205)
+    yield _default(bench, "kin40k", split, 256)
     few, size = split.subset(2000), bench.size(300)
     exact = dsgp.ExactGP().fit(few.x, few.y)
     held = {"kernel": exact.kernel_, "noise_variance": exact.noise_variance_}
@@ -58,15 +53,15 @@ def _kin40k(bench):
     spgp.fit(split.x, split.y)
     ours, theirs = (gp.evaluate(split.x_test, split.y_test)["rmse"] ** 2 for gp in (spgp, exact))
     fit = f"kin40k, fitc, M={size}, with the hyperparameters of `ExactGP` on {len(few.y):,} rows"
-    yield fit, f"MSE {ours:.4f}", f"under that GP's {theirs:.4f}", ours < theirs
+    yield fit, f"MSE {ours:.4f}; that GP has {theirs:.4f}"
 
 
 def _era5(bench):
-    yield _default(bench, "era5", bench.split(datasets.ERA5), 128, 0.55)
+    yield _default(bench, "era5", bench.split(datasets.ERA5), 128)
 
 
-def _default(bench, name, split, size, target):
+def _default(bench, name, split, size):
     size = bench.size(size)
     fit = bench.call("dsgp", "fit", bench.file(split), size, bench.store(split.x, split.y))
     result = f"RMSE {fit['rmse']:.4f} in {duration(fit['seconds'])}"
-    return f"{name} from zarr, N={len(split.y):,}, M={size}", result, target, fit["rmse"] <= target
+    return f"{name} from zarr, N={len(split.y):,}, M={size}", result

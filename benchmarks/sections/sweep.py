@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from benchmarks.problem import Problem
-from benchmarks.report import Table, duration
+from benchmarks.report import duration
 
 BASE = Problem(size=128, method="tight")
 CHANGES = {
@@ -30,19 +30,19 @@ ON_DISK = 1_000_000
 
 def measure(bench):
     rate = bench.dgemm_rate()
-    note = f"`dgemm` ran at {rate / 1e9:.0f} GFLOP/s."
-    table = Table("share of the arithmetic limit (%)", note=note)
+    table = bench.table("sweep", bars="share of the limit")
+    table.note = f"`dgemm` ran at {rate / 1e9:.0f} GFLOP/s."
     for name, values in CHANGES.items():
         for value in values:
+            label = f"{SYMBOLS[name]}={value:,}" if name in SYMBOLS else value
+            if not bench.wants(label):
+                continue
             wanted = replace(BASE, **{name: value})
             problem = bench.sized(wanted)
             store = bench.store(*problem.data()) if wanted.rows >= ON_DISK else None
             seconds = bench.call("dsgp", "evaluation", problem, bench.budget / 4, store)["seconds"]
-            label = f"{SYMBOLS[name]}={value:,}" if name in SYMBOLS else value
             label += ", zarr" if store else ""
             share = problem.flops / rate / seconds
             cells = {"change": label, "time": duration(seconds)}
             cells["ns a row"] = f"{seconds / problem.rows * 1e9:,.0f}"
             table.add(cells | {"share of the limit": f"{share:.0%}"})
-            table.bar(label, 100 * share)
-    return table
