@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks import datasets
 from benchmarks.report import duration
 
-WILD = "power, 2% wild"
+WILD = "wild targets in power"
 SETS = (
     *("jason3", datasets.HEATON, "kin40k", "pol", "protein", "elevators", "power", WILD),
     *("pumadyn32nm", *datasets.RAW_TABLES, datasets.ERA5),
@@ -17,7 +17,9 @@ RATIO = "RMSE over LightGBM's"
 
 
 def measure(bench):
-    scores = bench.table("accuracy", ratio=RATIO)
+    tables = dict.fromkeys(SETS, bench.table("accuracy", ratio=RATIO))
+    tables |= dict.fromkeys(datasets.RAW_TABLES, bench.table("raw", ratio=RATIO))
+    tables[WILD] = bench.table("wild")
     intervals = bench.table("intervals", ratio="score over LightGBM's")
     for name in filter(bench.wants, SETS):
         split, unit = _rows(bench, name)
@@ -25,7 +27,7 @@ def measure(bench):
             ours = bench.call("vecchia", "fit_by_commands", split, bench.scratch, ENDS)
         else:
             ours = bench.call("vecchia", "fit", split, ENDS if name in WITH_INTERVALS else ())
-        scores.add(compared(name, split, unit, ours, bench.call("LightGBM", "fit", split)))
+        tables[name].add(compared(name, split, unit, ours, bench.call("LightGBM", "fit", split)))
         if name in WITH_INTERVALS:
             theirs = bench.call("LightGBM", "quantile_regression", split, ENDS)
             intervals.add({"data": name} | _intervals(split.y_test, unit, ours, theirs))
@@ -34,7 +36,7 @@ def measure(bench):
 def _rows(bench, name):
     """The split, and the unit of its scores."""
     load = datasets.raw_table if name in datasets.RAW_TABLES else datasets.in_own_units
-    split = bench.shortened(load(bench.data, name.partition(",")[0]))
+    split = bench.shortened(load(bench.data, "power" if name == WILD else name))
     unit = 1 if name == datasets.HEATON else split.y.std()
     if name == WILD:
         rng, n = np.random.default_rng(0), len(split.y)
@@ -51,7 +53,7 @@ def compared(name, split, unit, ours, theirs):
 
     return {
         "data": name,
-        "rows × inputs": "{:,} × {}".format(*split.x.shape),
+        "rows, inputs": "{:,}, {}".format(*split.x.shape),
         "RMSE": both(lambda found: f"{found['rmse'] / unit:.4f}"),
         RATIO: f"{ours['rmse'] / theirs['rmse']:.3f}",
         "inside 95%": both(lambda found: f"{found['coverage95']:.1%}"),
