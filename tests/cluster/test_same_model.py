@@ -110,20 +110,20 @@ def test_a_store_appended_to_during_the_fit(client, reference, tmp_path):
 
 def test_a_passing_read_error_in_a_store(client, data, reference, tmp_path):
     def fail_twice():
-        import builtins
+        import io  # zarr reads a chunk through pathlib, which calls io.open
 
-        real, failures = builtins.open, []
+        real, failures = io.open, []
 
         def flaky(path, *args, **options):
             if str(path).startswith(f"{data}/X/c"):
                 failures.append(path)
                 (tmp_path / f"failure-{len(failures)}").touch()
                 if len(failures) == 2:
-                    builtins.open = real
+                    io.open = real
                 raise OSError(errno.EIO, "Input/output error")
             return real(path, *args, **options)
 
-        builtins.open = flaky
+        io.open = flaky
 
     client.run(fail_twice)
     assert reference.objective(data, client=client) == reference.objective_
