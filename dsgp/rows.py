@@ -1,12 +1,14 @@
 """The one record in which rows travel, from a file to a model's sums."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 _ARRAYS = "x", "y", "variance", "weight", "exposure", "number", "observed", "group", "excess"
+_fields = attrgetter(*_ARRAYS)
 _NEUTRAL = {"variance": 0.0, "weight": 1.0, "exposure": 1.0, "excess": 0.0}
 
 
@@ -41,8 +43,7 @@ class Rows:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The fields that are present, by name."""
-        found = ((name, getattr(self, name)) for name in _ARRAYS)
-        return {name: values for name, values in found if values is not None}
+        return {k: v for k, v in zip(_ARRAYS, _fields(self), strict=True) if v is not None}
 
     def values(self) -> dict[str, np.ndarray]:
         """The fields that were read from the data, and in which a blank is a missing value."""
@@ -63,7 +64,7 @@ class Rows:
         return values[order[np.searchsorted(below, np.multiply(levels, below[-1]))]]
 
     def replace(self, **arrays: Any) -> "Rows":
-        return replace(self, **arrays)
+        return Rows(**self.arrays() | arrays)
 
     def take(self, index: Any) -> "Rows":
         return Rows(**{name: values[index] for name, values in self.arrays().items()})

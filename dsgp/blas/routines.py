@@ -54,7 +54,7 @@ def _call(name: str, dtype: np.dtype, *arguments: Any) -> None:
             if argument.dtype != dtype or not argument.flags.c_contiguous:
                 raise TypeError(f"{name} needs C-contiguous {dtype} arrays")
             pointers.append(argument.ctypes.data)
-        elif isinstance(argument, int | float):
+        elif isinstance(argument, (int, float)):
             pointers.append(_reference(argument, real))
         else:  # a letter, or a reference for a result
             pointers.append(argument)

@@ -70,6 +70,8 @@ def _stands_apart(value: float, share: float, rest: np.ndarray, counts: np.ndarr
 
 
 def _is_code(value: float) -> bool:
+    if abs(value) < -_LOW:  # which spares most values the time to spell them
+        return False
     return abs(value) > _HUGE or bool(_CODE.fullmatch(_spelt(value)))
 
 

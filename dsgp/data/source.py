@@ -91,7 +91,7 @@ class MemorySource(Source):
         self.has_weight, self.has_exposure = rows.weight is not None, rows.exposure is not None
 
     def read(self, start: int, stop: int) -> Iterator[Rows]:
-        yield self.rows.take(slice(start, stop))
+        yield self.rows if stop - start == self.n_rows else self.rows.take(slice(start, stop))
 
     def parts(self, ranges: Sequence[Range]) -> tuple[dict[Any, Any], list[Any]]:
         pieces = (MemorySource(self.rows.take(slice(*r)), self.schema) for r in ranges)

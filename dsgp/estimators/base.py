@@ -216,7 +216,7 @@ class Estimator(BaseEstimator):
         for name, value in found[0].items():
             setattr(self, f"{name}_", value)
         self.objective_ = sum(each.objective for each in models)
-        self.n_iter_, self.history_ = report.n_iter, copy.deepcopy(report.history)
+        self.n_iter_, self.history_ = report.n_iter, [dict(each) for each in report.history]
         self.converged_, self.stop_reason_ = report.converged, report.stop_reason
         self.n_rows_, self.n_dropped_ = report.n_rows, report.n_dropped
         self.n_features_in_ = len(model.schema.columns)

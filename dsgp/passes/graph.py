@@ -33,6 +33,7 @@ class Passes:
 
     A job is a picklable function of blocks. Its `cost` is the flops that it spends on a row, in
     units of M^2. That only sizes the tasks, and never changes the result.
+    Rows that are known to be usable, and have their numbers, need no `check`.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class Passes:
         prepare: Prepare | None = None,
         imputed: tuple[int, ...] = (),
         n_rows: int | None = None,
+        check: bool = True,
     ) -> None:
         self.source, self.layout = source, Layout(cuts) if isinstance(cuts, int) else cuts
         self.n_rows = source.n_rows if n_rows is None else n_rows
@@ -56,6 +58,7 @@ class Passes:
             prepare=prepare,
             imputed=imputed,
             select=source.select,
+            check=check,
         )
         self._parts: dict[bool, tuple[list[Range], dict[Any, Any], list[Any]]] = {}
 

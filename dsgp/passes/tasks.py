@@ -14,6 +14,8 @@ from dsgp.passes.layout import Layout, Subtree, merged
 from dsgp.passes.reductions import excusing_some
 from dsgp.rows import Prepare, Rows
 
+_NO_ROWS = Rows(np.empty((0, 0)))
+
 
 @dataclass(frozen=True)
 class Work:
@@ -89,7 +91,7 @@ def map_rows(work: Work, part: Part, start: int, stop: int, n_outputs: int) -> n
 def _recut(batches: Iterable[Rows], sizes: Sequence[int]) -> Iterator[Rows]:
     """The same rows in batches of the given sizes."""
     stream, used = iter(batches), 0
-    batch = Rows(np.empty((0, 0)))
+    batch = _NO_ROWS
     for size in sizes:
         pieces = []
         while size:
@@ -97,7 +99,7 @@ def _recut(batches: Iterable[Rows], sizes: Sequence[int]) -> Iterator[Rows]:
                 batch, used = next(stream), 0
                 continue
             count = min(size, len(batch.x) - used)
-            pieces.append(batch.take(slice(used, used + count)))
+            pieces.append(batch if count == len(batch.x) else batch.take(slice(used, used + count)))
             used, size = used + count, size - count
         yield Rows.join(pieces)
 

@@ -45,7 +45,11 @@ class Reader:
         )
 
     def held(self, rows: Rows, n_inducing: int) -> Passes:
-        return self._passes(MemorySource(rows, Schema.unnamed(rows.x.shape[1])), n_inducing)
+        """Over rows that an earlier pass checked. Only their preparation could spoil them."""
+        rows = rows.replace(number=np.arange(len(rows)))
+        spoilt = not all(np.isfinite(values).all() for values in rows.values().values())
+        source = MemorySource(rows, Schema.unnamed(rows.x.shape[1]))
+        return self._passes(source, n_inducing, check=spoilt)
 
     def survey(self, size: int, seed: int) -> Rows:
         """About `size` usable rows at random, as the source gives them."""
