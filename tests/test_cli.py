@@ -117,11 +117,11 @@ def test_mistakes_get_one_message_and_change_nothing(line, code, message, tmp_pa
 
 @pytest.mark.parametrize(
     ("line", "unwanted"),
-    [("--help", "numpy"), ("predict m.dsgp rows.zarr -o out.zarr", "sklearn")],
+    [("--help", "numpy"), ("predict m.dsgp rows.zarr -o out.zarr", "sklearn scipy.optimize")],
 )
 def test_commands_import_only_what_they_need(line, unwanted):
     run(f"fit rows.zarr -o m.dsgp {QUICK}")
     command = [sys.executable, "-X", "importtime", "-m", "dsgp", *line.split()]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "click" in imported
-    assert unwanted not in imported
+    assert not [name for name in unwanted.split() if name in imported]

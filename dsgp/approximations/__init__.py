@@ -7,7 +7,6 @@ from dsgp.approximations.collapsed.methods import METHODS
 from dsgp.approximations.exact import Exact
 from dsgp.approximations.variational import Variational
 from dsgp.approximations.variational.full import FullVariational
-from dsgp.approximations.vecchia import Vecchia
 from dsgp.likelihoods import Likelihood
 
 __all__ = [
@@ -26,6 +25,8 @@ def approximation_for(method: str, pep_power: float, likelihood: type[Likelihood
     if method == "exact":
         return Exact() if likelihood.conjugate else FullVariational()
     if method == "vecchia":
+        from dsgp.approximations.vecchia import Vecchia  # slow to import
+
         return Vecchia()
     if not likelihood.conjugate:
         return Variational()
