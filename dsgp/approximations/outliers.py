@@ -22,11 +22,19 @@ class Outliers:
     number: np.ndarray  # of the worst, in order
     distance: np.ndarray
 
+    @classmethod
+    def none(cls) -> "Outliers":
+        return cls(0, np.empty(0, int), np.empty(0))
+
     def __add__(self, other: "Outliers") -> "Outliers":
         number = np.append(self.number, other.number)
         distance = np.append(self.distance, other.distance)
         worst = np.lexsort([number, -distance])[:_KEPT]
         return Outliers(self.count + other.count, number[worst], distance[worst])
+
+    def __sub__(self, some: "Outliers") -> "Outliers":
+        kept = ~np.isin(self.number, some.number)
+        return Outliers(self.count - some.count, self.number[kept], self.distance[kept])
 
     def to_diagnostics(self) -> dict[str, Any]:
         return {"n_outliers": self.count, "outliers": self.number}
@@ -34,7 +42,7 @@ class Outliers:
 
 def far_rows(posterior: Any, blocks: Iterable[Rows]) -> Outliers:
     """Those of the posterior's training rows that the others contradict."""
-    found = Outliers(0, np.empty(0, int), np.empty(0))
+    found = Outliers.none()
     for rows in blocks:
         mean, variance = posterior.left_out(rows)
         s = posterior.parameters.likelihood.noise(rows)[0]

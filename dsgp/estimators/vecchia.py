@@ -34,7 +34,7 @@ class VecchiaGP(Regressor):
         "auto" chooses the smoothness, warps, metric and scales from the data.
     noise : {"auto", "gaussian", "varying", "student-t"} or both of the last two
         Whether error bars follow how rough the data is nearby, and whether they have heavy tails
-        and outliers are discounted.
+        and outliers are discounted. "auto" discounts them only if that clearly helps.
     trend : {"constant", "zero", "linear"}
         The prior mean. It is estimated by generalised least squares, and counts in the error bars.
     temp_dir : path, optional

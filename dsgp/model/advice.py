@@ -90,13 +90,16 @@ def _far_targets(model: Model) -> str:
 def _inputs(model: Model) -> str | None:
     found, shares = model.report.diagnostics, relevance(model)
     explained = 1 - found["squared_error"] / found["sample_variance"]
+    if model.posterior.uses_neighbors:  # it can reproduce its own rows, so they are left out
+        explained = min(explained, 1 - found["error"] / found["sample_variance"])
     if model.likelihood.target != "number":  # its latent values were only guessed from y
         explained = found["fitted_variance"] / found["sample_variance"]
     if explained < _NOTHING:
         return (
             f"The fit explains almost nothing: {max(explained, 0):.0%} of the target's variance. "
             "Check that the inputs bear on the target and that their rows line up; if the signal "
-            "is fine-grained, give the kernel a short lengthscale and use more inducing points."
+            "is fine-grained, give the kernel a short lengthscale"
+            + ("." if model.posterior.uses_neighbors else " and use more inducing points.")
         )
     effects = found["effects"]
     weakest = np.argsort(effects, kind="stable")

@@ -66,6 +66,9 @@ def _update(model: Model, passes: Passes) -> Model:
             "fit again on all of them",
             stacklevel=4,
         )
+    diagnostics = report.diagnostics | ({"contradicted": True} if contradicted else {})
+    if outliers := posterior.outliers(passes):
+        diagnostics |= outliers.to_diagnostics()
     mean, scatter = np.array([report.target_mean]), report.weight * report.target_variance
     both = Moments(report.n_rows, report.weight, mean, np.array([[scatter]]), mean, mean)
     both += found["targets"]
@@ -79,7 +82,7 @@ def _update(model: Model, passes: Passes) -> Model:
         target_mean=float(both.mean[0]),
         target_variance=float(both.std[0] ** 2),
         fingerprint=report.fingerprint and report.fingerprint.including(found["hashes"]),
-        diagnostics=report.diagnostics | ({"contradicted": True} if contradicted else {}),
+        diagnostics=diagnostics,
     )
     return replace(model, posterior=posterior, report=report)
 

@@ -2,9 +2,11 @@
 
 import ipaddress
 import os
+import signal
 import socket
 import time
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -108,3 +110,17 @@ class Gate:
     def readers(self):
         """The process of each read since the gate was last shut."""
         return [int(note.name.split("-")[1]) for note in self.folder.glob("read-*")]
+
+
+class DiesOnce:
+    """Stands for a module's function. The first worker to finish a call is killed at once."""
+
+    def __init__(self, module, name, marker):
+        self.module, self.__name__, self.marker = module, name, marker
+
+    def __call__(self, *args):
+        result = getattr(import_module(self.module), self.__name__)(*args)
+        with suppress(FileExistsError):
+            self.marker.touch(exist_ok=False)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return result

@@ -14,11 +14,12 @@ import numpy as np
 
 from dsgp.approximations.base import Approximation, Effort, Evaluation, Posterior, require_rows
 from dsgp.approximations.basis import Parameters
+from dsgp.approximations.outliers import Outliers
 from dsgp.approximations.trend_basis import TrendBasis
 from dsgp.approximations.vecchia.blocks import Blocks, block_groups
 from dsgp.approximations.vecchia.calibration import Calibration
 from dsgp.approximations.vecchia.geometry import SearchSpace
-from dsgp.approximations.vecchia.outliers import discount_outliers
+from dsgp.approximations.vecchia.outliers import discount_outliers, outliers_in
 from dsgp.approximations.vecchia.posterior import VecchiaPosterior
 from dsgp.approximations.vecchia.prior import Prior
 from dsgp.approximations.vecchia.tiling import Tiling, memory_rows
@@ -64,8 +65,12 @@ class Vecchia(Approximation):
         if len(gone) < len(before):
             sums += posterior.coefficients.sums
             sums = sums + over(gone).negated() if gone else sums
+        if discounted := posterior.discounted:
+            discounted -= outliers_in(tiling, passes.client, gone) if gone else Outliers.none()
+            discounted += outliers_in(tiling, passes.client, new)
         updated = replace(
             posterior,
+            discounted=discounted,
             tiling=tiling,
             coefficients=Coefficients(sums, prior.n_inducing),
             next_number=posterior.next_number + passes.n_rows,
@@ -81,7 +86,7 @@ class Vecchia(Approximation):
             Coefficients(BlockSums.from_record(record["sums"]), prior.n_inducing),
             record["n_neighbors"],
             Calibration.from_record(record["calibration"]),
-            record["robust"],
+            record["discounted"] and Outliers(**record["discounted"]),
             record["next_number"],
         )
 
@@ -103,14 +108,15 @@ def condition(
     """The posterior given the tiles, with error bars that are not yet calibrated."""
     sums = sum_over_blocks(tiling, n_neighbors, client, partial(first_pass, prior))
     coefficients = Coefficients(sums, prior.n_inducing)
-    return VecchiaPosterior(prior, tiling, coefficients, n_neighbors, Calibration(), robust, 0)
+    discounted = outliers_in(tiling, client) if robust else None
+    return VecchiaPosterior(prior, tiling, coefficients, n_neighbors, Calibration(), discounted, 0)
 
 
 def local_only(prior: Prior, tiling: Tiling, n_neighbors: int) -> VecchiaPosterior:
     """`condition` for a prior with no coefficients, which needs no pass. It has no objective."""
     sums = BlockSums(np.empty((0, 0)), np.empty((0, 1)), np.zeros(1), np.nan, tiling.n_rows)
     return VecchiaPosterior(
-        prior, tiling, Coefficients(sums, 0), n_neighbors, Calibration(), False, 0
+        prior, tiling, Coefficients(sums, 0), n_neighbors, Calibration(), None, 0
     )
 
 

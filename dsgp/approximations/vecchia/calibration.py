@@ -25,6 +25,8 @@ _REACH_QUANTILE = 0.99
 _CLEAR_GAIN, _CLEAR_GAIN_A_ROW = 6.0, 0.002
 #: A pattern is sought in at most this many inputs, in at most this many iterations.
 _MOST_FEATURES, _PATTERN_ITERATIONS = 80, 40
+#: The predicted mean is flat if its spread is below this share of the errors'.
+_FLAT_MEAN = 0.25
 _STORED = "base", "weights", "floor", "tail_weight", "reach"
 
 
@@ -69,8 +71,10 @@ class Calibration:
 
     def scale(self, total: np.ndarray, rough: np.ndarray, features: np.ndarray) -> np.ndarray:
         """The factor on the latent variance and the learned noise, whose sum is `total`."""
-        g = self.pattern.noise(Rows(features))[0] if self.pattern else 1.0
-        return self._scale(total, rough, g)
+        return self._scale(total, rough, self._g(features))
+
+    def _g(self, features: np.ndarray) -> Any:
+        return self.pattern.noise(Rows(features))[0] if self.pattern else 1.0
 
     def _scale(self, total: np.ndarray, rough: np.ndarray, g: Any) -> np.ndarray:
         return 1 + (self.base * g + rough @ self.weights - 1) * self._share(total)
@@ -107,7 +111,7 @@ class Calibration:
         if not (varying or heavy):
             return self
         typical = float(np.median(rows.errors**2)) or 1e-300
-        g = self.pattern.noise(Rows(rows.features))[0] if self.pattern else 1.0
+        g = self._g(rows.features)
 
         def at(p: np.ndarray) -> "Calibration":
             base, *weights, floor = np.exp(p[1:]).tolist()
@@ -124,8 +128,7 @@ class Calibration:
 
     def _loss(self, rows: LeftOut, g: Any = None) -> float:
         """Minus the log likelihood. `g` saves computing the pattern again."""
-        if g is None:
-            g = self.pattern.noise(Rows(rows.features))[0] if self.pattern else 1.0
+        g = self._g(rows.features) if g is None else g
         scaled = self._scale(rows.total, rows.roughness, g) * rows.total
         found = self.predictive(0.0, scaled + self.floor + rows.known, rows.total)
         return -float(found.log_density(rows.errors).sum())
@@ -151,7 +154,12 @@ def _pattern(rows: LeftOut) -> VaryingNoise | None:
     """The pattern in the squared z-scores, if each half of the rows shows the other's."""
     squares = rows.errors**2 / (rows.total + rows.known)
     squares = np.minimum(squares, np.quantile(squares, _PATTERN_QUANTILE))
-    both, gain = Rows(rows.features, squares / (squares.mean() or 1)), 0.0
+    features = rows.features.copy()
+    # Leaving a row out moves its mean away from its target. If the mean is otherwise flat, that
+    # shift gives the row's error away, which it cannot do for a new row.
+    if features[:, -1].std() < _FLAT_MEAN * rows.errors.std():
+        features[:, -1] = 0
+    both, gain = Rows(features, squares / (squares.mean() or 1)), 0.0
     halves = both.take(slice(0, None, 2)), both.take(slice(1, None, 2))
     for seen, unseen in (halves, halves[::-1]):
         g = _fitted_pattern(seen).noise(unseen)[0]

@@ -4,6 +4,7 @@ Student-t noise does the same: it is normal noise with a random variance for eac
 """
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from dsgp import blas
 from dsgp.approximations.outliers import OUTLIER_Z, Outliers
 from dsgp.approximations.vecchia.geometry import SearchSpace, cells
 from dsgp.approximations.vecchia.prior import Prior
+from dsgp.approximations.vecchia.tiling import Tiling
 from dsgp.data.tiles import Tile
 from dsgp.rows import Rows
 
@@ -21,6 +23,8 @@ _CELL_ROWS, _MOST_OUTLIERS = 160, 0.2
 #: An outlier's added variance is this many times its squared error.
 _DISCOUNT = 100.0
 _MEDIAN_ABSOLUTE_Z = 0.6745
+#: The flops that take as long as reading a stored row.
+_READING_FLOPS = 4000
 
 
 def discount_outliers(prior: Prior, space: SearchSpace, rows: Rows) -> Rows:
@@ -59,8 +63,12 @@ def _excess(prior: Prior, rows: Rows, nugget: float) -> np.ndarray:
     return excess
 
 
-def outliers_in(tile: Tile) -> Outliers:
+def outliers_in(tiling: Tiling, client: Any, tiles: list[Tile] | None = None) -> Outliers:
+    """The rows that are discounted in all the tiles, or in some."""
+    return tiling.tasks(_READING_FLOPS, client, tiles).reduce(_in_tile)
+
+
+def _in_tile(tile: Tile) -> Outliers:
     rows = tile.read()
     found = rows.take(rows.excess > 0)
-    none = Outliers(0, np.empty(0, int), np.empty(0))
-    return none + Outliers(len(found), found.number, found.excess)
+    return Outliers.none() + Outliers(len(found), found.number, found.excess)

@@ -1,7 +1,7 @@
 """Predictions from the global coefficients and each row's nearest training rows."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple
 from zipfile import ZipFile
@@ -17,7 +17,6 @@ from dsgp.approximations.vecchia.calibration import NEAREST, Calibration, roughn
 from dsgp.approximations.vecchia.draws import KrigedDraws
 from dsgp.approximations.vecchia.kriging import Kriging, SharedKriging
 from dsgp.approximations.vecchia.neighbours import Neighbours, batches
-from dsgp.approximations.vecchia.outliers import outliers_in
 from dsgp.approximations.vecchia.prior import Prior
 from dsgp.approximations.vecchia.sum_variance import variance_of_sum
 from dsgp.approximations.vecchia.tiling import Tiling
@@ -37,8 +36,6 @@ _SLOPE_ROWS, _STRIP = 16, 256
 #: A row is taken out of the coefficients only if this share of its precision is then left.
 _LEAST_LEFT = 1e-6
 _COARSE_NEIGHBOURS = 16
-#: The flops that take as long as reading a stored row.
-_READING_FLOPS = 4000
 
 
 class Moments(NamedTuple):
@@ -61,8 +58,8 @@ class VecchiaPosterior(Posterior):
     coefficients: Coefficients
     n_neighbors: int
     calibration: Calibration
-    #: Whether outliers are discounted, in these rows and in any that are added.
-    robust: bool
+    #: The rows that are discounted as outliers. None if no row is, nor any that will be added.
+    discounted: Outliers | None
     #: Above the number of every training row.
     next_number: int
 
@@ -72,6 +69,10 @@ class VecchiaPosterior(Posterior):
     def __post_init__(self) -> None:
         self.parameters, self.objective = self.prior.parameters, self.coefficients.objective
         self._m = self.coefficients.m[:, 0]
+
+    @property
+    def robust(self) -> bool:
+        return self.discounted is not None
 
     @property
     def layout(self) -> Layout:
@@ -252,7 +253,7 @@ class VecchiaPosterior(Posterior):
         """Some rows, the neighbours that they use, and the inducing inputs followed by those."""
         for start in range(0, len(kriging.index), _SLOPE_ROWS):
             rows = slice(start, start + _SLOPE_ROWS)
-            used = np.unique(kriging.index[rows])
+            used = np.union1d(kriging.index[rows], [0])  # never none, even with no neighbours
             yield rows, used, np.vstack([self.parameters.inducing, kriging.x[used]])
 
     def draws(self, count: int, seed: int) -> Callable[[np.ndarray], np.ndarray]:
@@ -276,9 +277,7 @@ class VecchiaPosterior(Posterior):
         return found + self.calibration.describe()
 
     def outliers(self, passes: Passes) -> Outliers | None:
-        """They are marked in the tiles."""
-        tasks = self.tiling.tasks(_READING_FLOPS, passes.client)
-        return tasks.reduce(outliers_in) if self.robust else None
+        return self.discounted
 
     def coarse(self) -> Posterior:
         return replace(self, n_neighbors=min(self.n_neighbors, _COARSE_NEIGHBOURS))
@@ -291,7 +290,7 @@ class VecchiaPosterior(Posterior):
             "sums": self.coefficients.sums.to_record(),
             "n_neighbors": self.n_neighbors,
             "calibration": self.calibration.to_record(),
-            "robust": self.robust,
+            "discounted": self.discounted and asdict(self.discounted),
             "next_number": self.next_number,
         }
 

@@ -37,7 +37,7 @@ def train(settings: Settings, data: TrainingData, controls: Controls, warm: bool
     if learns and search.pool.spread:
         best = _search(settings, search, warm)
     else:
-        best = search.start()
+        best = _unlearned(settings, search)
         learner.outcome = "max_iter" if settings.max_iter == 0 else "fixed"
         learns = False
     best = _neighbours(settings, search, best, choose=learns and search.may_choose)
@@ -54,19 +54,36 @@ def train(settings: Settings, data: TrainingData, controls: Controls, warm: bool
     return Result(posterior, learner.outcome, learner.n_iter, learner.history, best.pool.data)
 
 
+def _asks_for_robust(settings: Settings) -> bool:
+    return "student-t" in settings.noise
+
+
+def _unlearned(settings: Settings, search: Search) -> Trial:
+    """The start values, with the power and the outliers that were asked for."""
+    best = search.start()
+    if settings.target_transform == "power" and best.pool.spread:
+        best = search.start(pool=search.refine_power(best).pool)
+    if _asks_for_robust(settings):
+        best = replace(best, pool=best.pool.with_outliers_found(best.parameters))
+    return best
+
+
 def _search(settings: Settings, search: Search, warm: bool) -> Trial:
-    robust = settings.noise == "auto" or "student-t" in settings.noise
+    # Of only two values, the rarer is no outlier, and no transform can change their shape.
+    many_values = len(np.unique(search.pool.data.scan.sample.y)) > 2
+    robust = (settings.noise == "auto" and many_values) or _asks_for_robust(settings)
     # A variance that the user gave is in the target's own units.
     scale_is_free = (warm or settings.noise_variance is None) and not settings.held - {"inducing"}
+    may_transform = settings.target_transform == "auto" and scale_is_free and many_values
     power = settings.target_transform == "power"
     best = search.on_patches(search.start() if warm else search.race(robust))
     if robust and search.may_choose:
-        best = search.outliers(best)
+        best = search.outliers(best, forced=_asks_for_robust(settings))
     automatic = best.candidate and "kernel" not in settings.held
     if automatic and best.pool.is_small:  # first, or a transform or a warp would stand in for it
         best = search.smoothness(best)
     plain = best
-    if power or (settings.target_transform == "auto" and scale_is_free and search.may_choose):
+    if power or (may_transform and search.may_choose):
         best = search.transform(best, forced=power)
     if automatic and search.may_choose:
         best = search.learned_inputs(best)
@@ -92,7 +109,8 @@ def _inducing(settings: Settings, search: Search, best: Trial, choose: bool) -> 
 
 
 def _conditioned(settings: Settings, best: Trial, controls: Controls) -> VecchiaPosterior:
-    data, k, robust = best.pool.data, best.n_neighbors, bool(len(best.pool.outliers))
+    data, k = best.pool.data, best.n_neighbors
+    robust = _asks_for_robust(settings) or len(best.pool.outliers) > 0
     prior = Prior(best.parameters, TrendBasis.of(settings.trend, data.sample.x))
     space, passes = best.pool.space(best.parameters.kernel), data.new_passes(data.n_rows, SCAN_SIZE)
     empty, finish = Tiling.empty(space, settings.temp_dir, k), tile_finish(prior, space, robust)

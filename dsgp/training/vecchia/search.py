@@ -107,8 +107,8 @@ class Search:
             pool = pool.with_outliers_found(best.parameters)
         return self.refit("patches", replace(best, pool=pool), _SOME, 20)
 
-    def outliers(self, best: Trial) -> Trial:
-        """Set aside the rows that their neighbours contradict, if the others then do better."""
+    def outliers(self, best: Trial, forced: bool) -> Trial:
+        """Set aside the rows that their neighbours contradict, if that helps or is `forced`."""
         everyone = replace(best.pool, outliers=np.empty(0, int))
         plain = replace(best, pool=everyone) if len(best.pool.outliers) else best
         pool = best.pool.with_outliers_found(best.parameters)
@@ -120,7 +120,7 @@ class Search:
             # The outliers inflated the fitted noise, which hides part of the gain.
             clean = self.refit("outliers", clean, _FEW, 10)
             found = self._outlier_gain(plain, clean)
-        if not found.clearly_over(_OUTLIER_GAIN, 0.5):
+        if not (forced or found.clearly_over(_OUTLIER_GAIN, 0.5)):
             return plain
         clean = self.refit("outliers", clean, _SOME, 15)
         return replace(clean, pool=pool.with_outliers_found(clean.parameters))
