@@ -1,18 +1,20 @@
 """The speed and memory of reading data: `convert`, and passes over awkward zarr layouts.
 
-python benchmarks/data_speed.py make FOLDER       about 4 GB of generated files
-python benchmarks/data_speed.py convert FOLDER
-python benchmarks/data_speed.py layouts FOLDER
+python -m benchmarks.data_speed make FOLDER       about 4 GB of generated files
+python -m benchmarks.data_speed convert FOLDER
+python -m benchmarks.data_speed layouts FOLDER
 """
 
 import argparse
 import multiprocessing
 import shutil
-import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+
+from benchmarks.timing import peak_mib, timed
 
 SMALL, LARGE, INPUTS = 2_000_000, 20_000_000, 8
 #: The chunks of X and of y.
@@ -48,18 +50,6 @@ def make(folder):
         group.create_array("y", data=y, chunks=(y_chunks,))
 
 
-def peak_mib():
-    """This process's peak resident memory, on Linux."""
-    status = Path("/proc/self/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) / 1024
-
-
-def timed(action):
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
-
-
 def convert_one(path):
     """Seconds for pyarrow to stream the file and for `convert`, and the latter's peak memory."""
     import pyarrow.csv
@@ -74,10 +64,10 @@ def convert_one(path):
         return sum(map(len, pyarrow.parquet.ParquetFile(path).iter_batches()))
 
     out = path.with_name("converted.zarr")
-    ours = timed(lambda: convert(open_data(path, y="y"), out, overwrite=True))
+    ours = timed(lambda: convert(open_data(path, y="y"), out, overwrite=True))[0]
     peak = peak_mib()
     shutil.rmtree(out)
-    return timed(stream), ours, peak
+    return timed(stream)[0], ours, peak
 
 
 def convert_all(folder):
@@ -94,23 +84,22 @@ def convert_all(folder):
 
 
 def layouts(folder):
-    from distributed import Client, LocalCluster
-
     import dsgp
+    from benchmarks.scale_tools import two_workers
     from dsgp.data import as_source
 
     rows = next(as_source(folder / "layout0.zarr", target=True).read(0, 5000))
     gp = dsgp.SparseGP(128, max_iter=0).fit(rows.x, rows.y)
     print("| layout | first pass, s | later passes, s | worker's peak MiB | objective |")
     for i, name in enumerate(LAYOUTS):
-        settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-        with LocalCluster(n_workers=2, **settings) as cluster, Client(cluster) as client:
-            gp.objective(np.tile(rows.x, (60, 1)), np.tile(rows.y, 60))  # the workers' imports
+        with two_workers("auto") as client:
+            objective = partial(gp.objective, client=client)
+            objective(np.tile(rows.x, (60, 1)), np.tile(rows.y, 60))  # the workers' imports
             source = as_source(folder / f"layout{i}.zarr", target=True)
-            seconds = [timed(lambda s=source: gp.objective(s)) for _ in range(4)]
+            seconds = [timed(partial(objective, source))[0] for _ in range(4)]
             peak = max(client.run(peak_mib).values())
             times = f"{seconds[0]:.2f} | {np.median(seconds[1:]):.2f}"
-            print(f"| {name} | {times} | {peak:.0f} | {gp.objective(source)!r} |", flush=True)
+            print(f"| {name} | {times} | {peak:.0f} | {objective(source)!r} |", flush=True)
 
 
 if __name__ == "__main__":
