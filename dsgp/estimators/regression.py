@@ -153,9 +153,12 @@ class Regressor(RegressorMixin, Quantiles):
         """Absorb new rows at the fitted parameters and trend, without the old rows."""
         before = self._model.report
         passes = self._targets(X, y, y_variance, client, sample_weight=sample_weight)
-        self._adopt(update(self._model, passes))
+        self._adopt(update(self._to_update(), passes))
         self._report_dropped(self.n_dropped_ - before.n_dropped, self.n_rows_ - before.n_rows)
         return self
+
+    def _to_update(self) -> Any:
+        return self._model
 
     def _attributes(self, model: Model) -> dict[str, Any]:
         return super()._attributes(model) | {

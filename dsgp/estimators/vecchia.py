@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from dsgp.approximations.vecchia.posterior import VecchiaPosterior
 from dsgp.approximations.vecchia.tiling import Tiling
@@ -98,10 +98,9 @@ class VecchiaGP(Regressor):
         chosen = {"n_neighbors": model.posterior.n_neighbors, "noise": model.posterior.noise_kinds}
         return super()._attributes(model) | chosen
 
-    def update(self, *args: Any, **options: Any) -> Self:
-        """Absorb new rows at the fitted parameters. They join the stored rows that are nearest."""
-        self._fitted = _with_tilings(self._model, partial(replace, temp_dir=self.temp_dir))
-        return super().update(*args, **options)
+    def _to_update(self) -> Any:
+        """New tiles go to `temp_dir`, which a model's file does not hold."""
+        return _with_tilings(self._model, partial(replace, temp_dir=self.temp_dir))
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds all the rows, since the store on disk may not outlive this model."""

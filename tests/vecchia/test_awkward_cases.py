@@ -50,6 +50,7 @@ def test_with_no_neighbours_and_no_points_slopes_are_the_priors():
 
 
 @pytest.mark.usefixtures("small_tiles")
+@pytest.mark.filterwarnings("ignore:the new rows contradict")
 @pytest.mark.parametrize("max_iter", [0, 3])
 def test_student_t_discounts_even_a_few_outliers_and_those_of_updates(max_iter, tmp_path):
     x, y = dense.wavy(2020)

@@ -53,7 +53,10 @@ class Kriging:
     @cached_property
     def h(self) -> np.ndarray:
         """(n, M + p) v - V_N w: how the prediction's error depends on the coefficients' error."""
-        return self.error_operator @ self.points.features
+        features = self.points.features
+        if len(self.index) == 1:  # for one row, making the sparse matrix costs more than using it
+            return features[self.own] - self.weights @ features[self.index[0]]
+        return self.error_operator @ features
 
     def operator(self, values: np.ndarray, columns: np.ndarray) -> sparse.csr_array:
         """The (n, points) matrix with these values in these columns of each row."""

@@ -69,7 +69,10 @@ def batches(
     most = min(max(_BATCH_ENTRIES // (k + 1) ** 2, 4), _BATCH_ROWS)
     if shared:
         most = max(_BATCH_ROWS, k)
-    homes = tiling.nearest_tile(points) if len(x) > 1 else np.zeros(len(x), int)
+    if len(x) == 1:
+        yield np.zeros(1, int), nearest(tiling, points, k)
+        return
+    homes = tiling.nearest_tile(points)
     order = np.argsort(homes, kind="stable")
     for members in np.split(order, np.flatnonzero(np.diff(homes[order])) + 1):
         if len(members) > 1:  # so that rows which follow one another share many neighbours
@@ -83,7 +86,8 @@ def nearest(tiling: Tiling, points: np.ndarray, k: int) -> Neighbours:
     """Search the tiles from the nearest outwards, until none can hold a nearer row."""
     low, high = tiling.boxes[:, 0], tiling.boxes[:, 1]
     from_batch = _box_distances(points.min(axis=0), points.max(axis=0), low, high)
-    from_centre = _box_distances(points.mean(axis=0), points.mean(axis=0), low, high)
+    centre = points.mean(axis=0)
+    from_centre = _box_distances(centre, centre, low, high)
     best = np.full((len(points), k), np.inf)
     # A row is known by its place in the tiles that have been searched, laid end to end.
     places, offsets = np.zeros(best.shape, int), [0]

@@ -66,7 +66,7 @@ class Tiling:
     def empty(cls, space: SearchSpace, temp_dir: Any = None, least_capacity: int = 0) -> Self:
         return cls(space, [], np.empty((0, 2, len(space.std))), temp_dir, least_capacity)
 
-    @property
+    @cached_property
     def n_rows(self) -> int:
         return sum(tile.n_rows for tile in self.tiles)
 
