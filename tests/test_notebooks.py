@@ -24,7 +24,7 @@ assert abs(nlpd.tight - nlpd.exact) < 0.02 and found.sor["std at x = 30"] < 1e-3
 """,
     "2": """
 assert abs(scores["rmse"] - 0.5) < 0.01 and abs(scores["coverage95"] - 0.95) < 0.005
-assert {"dsgp-survey", "dsgp-first-pass", "dsgp-second-pass"} <= set(names)
+assert {"dsgp-scan", "dsgp-first-pass", "dsgp-second-pass"} <= set(names)
 assert all(re.fullmatch("dsgp(-[a-z]+)+", name) for name in names)
 """,
     "3": """
