@@ -1,7 +1,6 @@
 import sys
 
 import matplotlib.image
-import pytest
 from click.testing import CliRunner
 
 import dsgp
@@ -9,16 +8,20 @@ from dsgp.cli import main
 
 
 def demo(folder, *options):
-    arguments = ["demo", "-o", str(folder), "--rows", "2000", "--workers", "1", *options]
+    arguments = ["demo", "-o", str(folder), "--rows", "4000", "--workers", "1", *options]
     return CliRunner().invoke(main, arguments, catch_exceptions=False)
 
 
 def test_the_demo_fits_scores_and_plots(tmp_path):
     result = demo(tmp_path)
     assert result.exit_code == 0, result.output
-    rmse = dsgp.load(tmp_path / "model.dsgp").evaluate(tmp_path / "test.zarr")["rmse"]
-    assert rmse == pytest.approx(0.1, abs=0.02)
+    rmse, sparse_rmse = (
+        dsgp.load(tmp_path / name).evaluate(tmp_path / "test.zarr")["rmse"]
+        for name in ("model.dsgp", "sparse.dsgp")
+    )
+    assert 0.1 < rmse < 0.85 * sparse_rmse
     assert f"{rmse:.5g}" in result.stdout
+    assert f"{sparse_rmse:.5g}" in result.stdout
     assert f"The plot is in {tmp_path / 'fit.png'}" in result.stdout
     picture = matplotlib.image.imread(tmp_path / "fit.png")
     assert (picture.min(axis=2) < 0.9).mean() > 0.2

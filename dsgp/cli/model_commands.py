@@ -64,8 +64,8 @@ _METHODS = ["tight", "vfe", "fitc", "pep", "dtc", "sor", "svgp", "vecchia"]
 )
 @click.option(
     "--noise",
-    type=click.Choice(["gaussian", "varying", "student-t", "auto"]),
-    help="Of one size, varying with the inputs, or with wild values.",
+    metavar="NAME",
+    help="gaussian, varying (with the inputs), student-t (for wild values), or auto.",
 )
 @click.option(
     "--target-transform",
