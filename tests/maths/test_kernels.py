@@ -50,7 +50,7 @@ def test_columns_and_projection():
 
 
 @dataclass(eq=False, repr=False)
-class Cauchy(K.Stationary):
+class HeavyTailed(K.Stationary):
     error: float = 1.0
 
     def profile(self, distances, space):
@@ -60,11 +60,11 @@ class Cauchy(K.Stationary):
 
 
 def test_a_users_kernel_is_checked_fitted_and_saved(tmp_path):
-    K.check_kernel(Cauchy())
+    K.check_kernel(HeavyTailed())
     with pytest.raises(AssertionError, match="gradient by the first input"):
-        K.check_kernel(Cauchy(error=1.01))
+        K.check_kernel(HeavyTailed(error=1.01))
     x, y = dense.wavy(300)
-    gp = dsgp.SparseGP(20, kernel=Cauchy(), max_iter=30).fit(x, y)
+    gp = dsgp.SparseGP(20, kernel=HeavyTailed(), max_iter=30).fit(x, y)
     assert gp.score(x, y) > 0.95
     gp.save(tmp_path / "own.dsgp")
     assert (dsgp.load(tmp_path / "own.dsgp").predict(x) == gp.predict(x)).all()

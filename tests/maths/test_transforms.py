@@ -125,7 +125,7 @@ def test_a_faint_term_does_not_decide_the_neighbours():
     assert_allclose(cdist(u, u), cdist(X[:, 2:], X[:, 2:]), atol=0.02)
 
 
-@pytest.mark.parametrize("kernel", [TRANSFORMED[i] for i in (1, 3, 6, 8)], ids=repr)
+@pytest.mark.parametrize("kernel", [TRANSFORMED[i] for i in (1, 3, 6, -1)], ids=repr)
 def test_a_model_fits_draws_differentiates_and_is_saved(kernel, tmp_path):
     gp = dsgp.SparseGP(15, kernel=kernel, max_iter=8).fit(X, Y)
     assert gp.objective_ > dsgp.SparseGP(15, kernel=kernel, max_iter=0).fit(X, Y).objective_
