@@ -31,6 +31,13 @@ def test_a_target_of_two_values_has_no_transform_and_no_outliers():
     assert gp.target_transform_ is None and not len(gp.outliers_)
 
 
+def test_a_target_that_is_mostly_zero_has_no_transform():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-3, 3, (400, 2))
+    y = np.maximum(np.sin(X[:, 0]) + X[:, 1] / 3 - 0.5, 0) ** 2
+    assert dsgp.VecchiaGP().fit(X, y).target_transform_ is None
+
+
 def test_a_learned_power_leaves_fixed_values_alone():
     options = {"target_transform": "power", "noise_variance": 0.01, "kernel": K.Matern32(1.0, 2.0)}
     noise, kernel, both = (

@@ -69,12 +69,14 @@ def _unlearned(settings: Settings, search: Search) -> Trial:
 
 
 def _search(settings: Settings, search: Search, warm: bool) -> Trial:
-    # Of only two values, the rarer is no outlier, and no transform can change their shape.
-    many_values = len(np.unique(search.pool.data.scan.sample.y)) > 2
-    robust = (settings.noise == "auto" and many_values) or _asks_for_robust(settings)
+    counts = np.unique(search.pool.data.scan.sample.y, return_counts=True)[1]
+    # Of only two values, the rarer is no outlier.
+    robust = (settings.noise == "auto" and len(counts) > 2) or _asks_for_robust(settings)
+    # If most targets are equal, a power gains density just by being steep at that value.
+    mostly_tied = counts.max() >= counts.sum() / 2
     # A variance that the user gave is in the target's own units.
     scale_is_free = (warm or settings.noise_variance is None) and not settings.held - {"inducing"}
-    may_transform = settings.target_transform == "auto" and scale_is_free and many_values
+    may_transform = settings.target_transform == "auto" and scale_is_free and not mostly_tied
     power = settings.target_transform == "power"
     best = search.on_patches(search.start() if warm else search.race(robust))
     if robust and search.may_choose:

@@ -96,8 +96,8 @@ class Pool:
             size //= _THINNING
         sizes = [size for size in sizes if size <= self.data.n_sample]
         levels = [(self.dense, most_rows * (1 - _THIN_SHARE if sizes else 1))]
-        for size in sizes:
-            thinned = without_copies(self.data.sample.take(slice(size)))
+        for size in sizes:  # from the end of the sample, whose first rows may be held out
+            thinned = without_copies(self.data.sample.take(slice(-size, None)))
             levels.append((self.screened(thinned), most_rows * _THIN_SHARE / len(sizes)))
         groups: list[Blocks] = []
         for rows, share in levels:
