@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 LOWEST := $(VENV)-lowest
+# Two processes, with each file in one of them, since its tests share fixtures.
+PARALLEL ?= --numprocesses 2 --dist loadfile
 
 .PHONY: demo test test-lowest lint
 
@@ -9,11 +11,11 @@ demo: $(VENV)/.demo
 	$(BIN)/dsgp demo --overwrite
 
 test: $(VENV)/.dev
-	$(BIN)/pytest $(TESTS)
+	$(BIN)/pytest $(PARALLEL) $(TESTS)
 
 # The tests, on the oldest release of each library that pyproject.toml permits.
 test-lowest: $(LOWEST)/.dev
-	$(LOWEST)/bin/pytest $(TESTS)
+	$(LOWEST)/bin/pytest $(PARALLEL) $(TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

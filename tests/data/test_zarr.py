@@ -38,7 +38,8 @@ def test_every_layout_gives_the_same_rows(layout):
     group.create_array("X", shape=X.shape, dtype=X.dtype, **settings)[:] = X
     source = as_source("data.zarr", target=True)
     assert not source.schema.named
-    assert len(pickle.dumps(source.parts([(0, 2000)]))) < 3000
+    sent = pickle.dumps(source.parts([(0, 2000)]))
+    assert len(sent.replace(bytes(Path.cwd()), b"")) < 2560  # however long the folder's name is
     for seed in range(3):
         assert_rows(rows_of(source, seed), X, Y)
 
