@@ -21,7 +21,7 @@ def test_classifier(kernel):
 @pytest.mark.parametrize("kernel", LIKELIHOOD_KERNELS)
 def test_poisson_regressor(kernel):
     y, expected = np.array(GPFLOW["counts"], dtype=int), GPFLOW[f"poisson {kernel}"]
-    gp = dsgp.SparseGPPoissonRegressor(**SPARSE, **untrained(kernel)).fit(X, y)
+    gp = dsgp.SparseGPPoissonRegressor(dispersion=0, **SPARSE, **untrained(kernel)).fit(X, y)
     assert gp.objective_ == pytest.approx(expected["objective"], abs=1e-6)
     assert_allclose(gp.predict(X_NEW), expected["mean"], rtol=1e-5)
     assert gp.evaluate(X, y)["nlpd"] == pytest.approx(expected["nlpd"], abs=1e-4)
