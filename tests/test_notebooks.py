@@ -28,7 +28,8 @@ assert {"dsgp-scan", "dsgp-first-pass", "dsgp-second-pass"} <= set(names)
 assert all(re.fullmatch("dsgp(-[a-z]+)+", name) for name in names)
 """,
     "3": """
-assert np.ptp(table["mean rmse"]) < 1 and np.mean(z > 3) > 0.005
+assert np.ptp(table["mean rmse"]) < 1 and np.allclose(below, levels, atol=0.05)
+assert abs(chance - late) < 0.02
 """,
     "4": """
 found = pd.DataFrame(log).T.mean()
