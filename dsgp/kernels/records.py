@@ -63,18 +63,24 @@ def from_record(record: Values) -> "Kernel":
         raise MissingKernelError(f"the kernel {name} is not one of dsgp's: import its class first")
     parts = {name: from_record(part) for name, part in record["parts"].items()}
     params = {k: tuple(v) if isinstance(v, list) else v for k, v in record["params"].items()}
-    kernel = _CLASSES[record["class"]](**params, **parts)
+    definitions = sorted(_DEFINITIONS[record["class"]])
+    another = MissingKernelError(
+        f"the latest class named {name} ({' or '.join(definitions)}) does not compute the "
+        "kernel that was saved: import the class as it was, and no other of that name"
+    )
+    try:
+        kernel = _CLASSES[record["class"]](**params, **parts)
+    except TypeError as error:  # the class has other fields
+        if record["class"].startswith(_USER):
+            raise another from error
+        raise
     derived, probe = record.get("derived", {}), record.get("probe")
     vars(kernel).update({f"_{key}": derived.get(key) for key in kernel._derived})
     vars(kernel).update(_inputs=record["inputs"], _probe=probe and probe["points"])
-    definitions = sorted(_DEFINITIONS[record["class"]])
     if probe:
         saved = probe["matrix"]
         if not np.allclose(_at_probe(kernel), saved, 0, 1e-6 * np.abs(saved).max(), equal_nan=True):
-            raise MissingKernelError(
-                f"the latest class named {name} ({' or '.join(definitions)}) does not compute the "
-                "kernel that was saved: import the class as it was, and no other of that name"
-            )
+            raise another
     elif record["inputs"] is not None and len(definitions) > 1:
         raise MissingKernelError(
             f"the saved kernel {name} could be {' or '.join(definitions)}: import only one of them"

@@ -112,9 +112,10 @@ def test_a_matrix_in_another_precision_is_converted():
 def test_another_class_of_the_same_name_does_not_load(tmp_path):
     gp = fitted(type("Mine", (K.Matern32,), {})() + K.Constant())
     gp.save(tmp_path / "mine.dsgp")
-    type("Mine", (K.Matern52,), {})
-    with pytest.raises(TypeError, match=r"Mine .* does not compute the kernel that was saved"):
-        dsgp.load(tmp_path / "mine.dsgp")
+    for other in (K.Matern52, K.Constant):  # with the same fields, and with others
+        type("Mine", (other,), {})
+        with pytest.raises(TypeError, match=r"Mine .* does not compute the kernel that was saved"):
+            dsgp.load(tmp_path / "mine.dsgp")
     type("Mine", (K.Matern32,), {})  # as when a notebook's cell is run again
     assert (dsgp.load(tmp_path / "mine.dsgp").predict(X) == gp.predict(X)).all()
 
