@@ -33,12 +33,11 @@ MILLION = Problem(1_000_000)
 #: The seconds for which a call is repeated, and the most that GPyTorch's fit may take.
 BUDGET, LONGEST_FIT = 1.0, 30.0
 #: GPyTorch's fit ends once its held-out RMSE is within this factor of dsgp's.
-AS_GOOD = 1.005
+AS_GOOD = 1.001
 
 
 def compare(title, ours, theirs):
     """Print a row. Each side gives its seconds and then a value, which should agree."""
-    cpu = list(ours().values())
     with dask.config.set({"dsgp.device": "cuda"}):
         gpu = list(ours().values())
     cupy.get_default_memory_pool().free_all_blocks()
@@ -47,13 +46,15 @@ def compare(title, ours, theirs):
         seconds, value = theirs(gpu[1]).values()
         other, ratio = f"{seconds:.3g} s ({value:.9g})", f"{seconds / gpu[0]:.1f}"
     torch.cuda.empty_cache()
+    cpu = list(ours().values())
     own = " | ".join(f"{found[0]:.3g} s ({found[1]:.9g})" for found in (cpu, gpu))
     print(f"| {title} | {own} | {other} | {ratio} |", flush=True)
 
 
 def evaluations():
-    sizes = [replace(MILLION, size=size) for size in (256, 512, 1024)]
-    for problem in (*sizes, replace(MILLION, size=512, kernel="Matern52"), Problem(4_000_000)):
+    sizes = [replace(MILLION, size=size) for size in (256, 512)]
+    sizes += [Problem(500_000, size=1024), replace(MILLION, size=1024)]
+    for problem in (*sizes, replace(MILLION, size=512, kernel="Matern52")):
         compare(
             f"objective and gradient: {problem}",
             partial(with_dsgp.evaluation, problem, BUDGET),
@@ -64,7 +65,7 @@ def evaluations():
 def gpytorch_moments(model, x):
     """From NumPy to NumPy, as dsgp's are."""
     with torch.no_grad(), gpytorch.settings.fast_pred_var():
-        found = model.likelihood(model(torch.tensor(x, dtype=model.train_targets.dtype)))
+        found = model.likelihood(model(torch.tensor(x)))
         return found.mean.cpu().numpy(), found.stddev.cpu().numpy()
 
 
@@ -96,12 +97,11 @@ def fits():
         gp = dsgp.SparseGP(problem.size, method="vfe", kernel=dsgp.kernels.SquaredExponential())
         return {"seconds": timed(lambda: gp.fit(x, y))[0], "rmse": rmse(gp.predict(x_test))}
 
-    def theirs(dtype, wanted):
+    def theirs(wanted):
         """Adam at 0.1 from k-means. The time of the checks on held-out rows is not counted."""
         seconds, z = timed(lambda: centres(x, problem.size))
         model = with_gpytorch.Collapsed(problem)
         model.covar_module.inducing_points.data = torch.tensor(z)
-        model = model.to(dtype)
         bound = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
         optimiser, found = torch.optim.Adam(model.parameters(), lr=0.1), np.inf
 
@@ -116,7 +116,7 @@ def fits():
             found = rmse(gpytorch_moments(model.eval(), x_test)[0])
         return {"seconds": seconds, "rmse": found}
 
-    compare(f"fit (held-out RMSE): {problem}", ours, partial(theirs, torch.float64))
+    compare(f"fit (held-out RMSE): {problem}", ours, theirs)
 
 
 def vecchia_blocks():
@@ -151,7 +151,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     chosen = parser.parse_args().only
     print(f"{torch.cuda.get_device_name()}, {CPU_COUNT} cores, CuPy {cupy.__version__}")
-    print(installed("GPyTorch", "torch"), np.__version__)
+    print(f"{installed('GPyTorch', 'torch')}, NumPy {np.__version__}")
     print("| work | dsgp, CPU | dsgp, GPU | GPyTorch, GPU | ratio |\n|---|---|---|---|---|")
     for name in chosen:
         parts[name]()

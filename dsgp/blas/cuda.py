@@ -15,9 +15,11 @@ from dsgp.extras import require
 
 #: Up to this many jobs share the card, so that one computes while another copies or runs Python.
 #: Each needs about this many bytes for its block.
-_MOST_STREAMS, _STREAM_BYTES = 6, 6 * 2**30
+_MOST_STREAMS, _STREAM_BYTES = 3, 6 * 2**30
 #: A product with a triangle is made in strips of this many rows, to skip most of its zeros.
 _STRIP = 256
+#: A sum of outer products is made from pieces of a block with this many entries.
+_PIECE_ENTRIES = 2**22
 
 _COLUMN_DOTS = """
 double total = 0;
@@ -125,11 +127,12 @@ class Cuda(Device):
         return np.matmul(a, b, out=out)
 
     def syrk(self, total: np.ndarray, v: DeviceMatrix, scale: float = 1.0) -> None:
-        upper = self.xp.zeros(total.shape, total.dtype)
-        for start in range(0, len(total), _STRIP):
-            strip = slice(start, start + _STRIP)
-            upper[strip, start:] = v.array[strip] @ v.array[start:].T
-        total += self.download(self.xp.triu(upper) * float(scale))
+        """In pieces, which keep each sum short. CuPy's own syrk is slower than a full product."""
+        full, step = self.xp.zeros(total.shape, total.dtype), _PIECE_ENTRIES // len(total)
+        for start in range(0, v.shape[1], step):
+            piece = self.xp.ascontiguousarray(v.array[:, start : start + step])
+            full += piece.dot(piece.T)
+        total += self.download(self.xp.triu(full) * float(scale))
 
     def gemm(self, total: np.ndarray, a: DeviceMatrix, b: DeviceMatrix) -> None:
         total += a @ b.T
