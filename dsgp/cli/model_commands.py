@@ -65,12 +65,14 @@ _METHODS = ["tight", "vfe", "fitc", "pep", "dtc", "sor", "svgp", "vecchia"]
 @click.option(
     "--noise",
     metavar="NAME",
-    help="gaussian, varying (with the inputs), student-t (for wild values), or auto.",
+    help="gaussian, varying (with the inputs), student-t (for wild values), or auto.  "
+    "[default: auto for vecchia, else gaussian]",
 )
 @click.option(
     "--target-transform",
     type=click.Choice(["none", "log", "power", "auto"]),
-    help="Model a transformed target. Results stay in its own units.",
+    help="Model a transformed target. Results stay in its own units.  "
+    "[default: auto for vecchia, else none]",
 )
 @click.option(
     "--trend",

@@ -67,7 +67,8 @@ keep = click.option(
 missing = click.option(
     "--missing",
     type=click.Choice(["error", "drop", "impute"]),
-    help="For a row with a blank, NaN or infinity.  [default: error, or as the model was fitted]",
+    help="For a row with a blank, NaN or infinity.  "
+    "[default: impute for vecchia, else error; later, as the model was fitted]",
 )
 
 

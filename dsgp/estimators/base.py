@@ -180,7 +180,7 @@ class Estimator(BaseEstimator):
         return summary(self._model)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the model to a small, versioned file with no pickle in it, for `dsgp.load`."""
+        """Write the model to one versioned file with no pickle in it, for `dsgp.load`."""
         settings = replace(self._model.settings, missing=self.missing, verbose=self.verbose)
         file.save(replace(self._model, settings=settings), path, overwrite)
 

@@ -129,7 +129,7 @@ class SparseGPPoissonRegressor(RegressorMixin, Quantiles, _NonGaussian):
 
     def __init__(
         self,
-        n_inducing: int = 256,
+        n_inducing: int | str = 256,
         *,
         dispersion: float | str | None = "auto",
         batch_size: int | str = "auto",

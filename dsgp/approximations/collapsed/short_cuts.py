@@ -29,7 +29,7 @@ SAFE_RISK = 1e-5
 _SAFE_FLOAT32_RISK = 0.01
 #: Past this risk, float32 gradients near an optimum are more than about a tenth wrong.
 _MOST_FLOAT32_RISK = 3.0
-#: Up to this risk, a sum that is whitened late moves F by less than 1e-9 a row.
+#: Up to this risk, a sum that is whitened late moves F by no more than about that much a row.
 _LATE_WHITENING_RISK = 1e-7
 #: Below this many entries of K_mn, a pass is too short to gain from late whitening.
 _LATE_WHITENING_ENTRIES = 2**22
