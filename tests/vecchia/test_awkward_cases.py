@@ -26,6 +26,16 @@ def test_pure_noise_gets_honest_error_bars_and_advice(seed):
     assert "explains almost nothing" in advice and "inducing" not in advice
 
 
+def test_error_bars_hold_on_a_wide_table_of_few_rows():
+    rng = np.random.default_rng(230)
+    X = rng.normal(size=(1700, 30))
+    X[:, 10:] = X[:, 10:] > 1.2
+    y = X[:, 0] + X[:, 1] ** 2 / 2 + X[:, 10:] @ rng.normal(size=20) * 0.2
+    y += 0.4 * rng.standard_t(4, len(X))
+    gp = dsgp.VecchiaGP().fit(X[:200], y[:200])
+    assert 0.91 < gp.evaluate(X[200:], y[200:])["coverage95"] < 0.99
+
+
 def test_a_target_of_two_values_has_no_transform_and_no_outliers():
     gp = dsgp.VecchiaGP(trend="linear").fit(X, 1.0 * (np.quantile(Y, 0.96) < Y))
     assert gp.target_transform_ is None and not len(gp.outliers_)

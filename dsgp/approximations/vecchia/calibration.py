@@ -89,6 +89,11 @@ class Calibration:
     def _share(self, total: np.ndarray) -> np.ndarray:
         return self.reach / np.maximum(total, self.reach)
 
+    def widened(self, factor: float) -> Self:
+        """With variances this many times as large."""
+        weights = tuple(factor * weight for weight in self.weights)
+        return replace(self, base=factor * self.base, weights=weights, floor=factor * self.floor)
+
     @classmethod
     def fit(cls, rows: LeftOut, kinds: Any) -> "Calibration":
         """`kinds` names the parts that are wanted, or is "auto" for those that clearly help."""

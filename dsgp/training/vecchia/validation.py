@@ -68,6 +68,27 @@ class Trial:
         inner = Normal(mean + preparation.trend.at(rows.x), variance)
         return rows.observed - preparation.transform.predictive(inner).mean
 
+    def optimism(self) -> float:
+        """How many times larger the squared z-scores of unseen rows are than those of seen rows.
+
+        Few held-out rows measure this roughly, so its logarithm is shrunk under a prior whose
+        standard deviation is the count of parameters for each row.
+        """
+        n_unseen = int(np.sum(~np.isin(self.pool.held_out.number, self.pool.outliers)))
+        rows = self.pool.inliers.take(slice(3 * n_unseen))  # the held-out rows come first
+        rows = rows.replace(y=rows.y - self.pool.centre)
+        found = left_out(self.posterior, rows)
+        z = np.abs(rows.y - found.mean) / np.sqrt(
+            found.variance + self.posterior.prior.noise(rows)[0]
+        )
+        unseen, seen = z[:n_unseen], z[n_unseen:]
+        if not (unseen.any() and seen.any()):
+            return 1.0
+        error = sum(part.var() / part.mean() ** 2 / len(part) for part in (unseen, seen))
+        n_parameters = sum(map(np.size, self.parameters.kernel.values().values()))
+        prior = (n_parameters / len(self.pool.dense)) ** 2
+        return max(float(unseen.mean() / seen.mean()) ** (2 * prior / (prior + error)), 1.0)
+
     def with_neighbours(self, count: int) -> "Trial":
         if count == self.n_neighbors:
             return self
