@@ -20,6 +20,8 @@ _GAPS, _LEAST_SHORES = (128, 2048), 16
 _GAP_ROWS, _GAP_WEIGHT = 384, 1.0
 #: An error counts as its square up to about this many standard deviations of the target.
 _SOFT_CAP = 2.0
+#: An optimism below this is ignored: it moves the coverage of 95% intervals by about half a point.
+_LEAST_OPTIMISM = 1.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +89,8 @@ class Trial:
         error = sum(part.var() / part.mean() ** 2 / len(part) for part in (unseen, seen))
         n_parameters = sum(map(np.size, self.parameters.kernel.values().values()))
         prior = (n_parameters / len(self.pool.dense)) ** 2
-        return max(float(unseen.mean() / seen.mean()) ** (2 * prior / (prior + error)), 1.0)
+        factor = float(unseen.mean() / seen.mean()) ** (2 * prior / (prior + error))
+        return factor if factor > _LEAST_OPTIMISM else 1.0
 
     def with_neighbours(self, count: int) -> "Trial":
         if count == self.n_neighbors:
