@@ -34,6 +34,8 @@ _TRIAL_NEIGHBOURS = 48
 #: The usual count of inducing points, and larger counts with the share by which each must cut the
 #: error. One is tried only if the last increase, of neighbours or of points, cut it by that much.
 _INDUCING, _MORE_INDUCING = 32, {256: 0.02, 1024: 0.3}
+#: Nor is one tried if N M would pass this, since the pass over all rows would take too long.
+_MOST_CROSS_ENTRIES = 2**30
 #: The short start's lengthscale is this many times the spacing of the rows.
 _SPACINGS = 8.0
 #: Before there is a model to judge by, a target this many spreads from the median is set aside.
@@ -210,6 +212,7 @@ class Search:
         found, before = self.with_inducing(best, _INDUCING), best.with_neighbours(_TRIAL_NEIGHBOURS)
         for count, least in _MORE_INDUCING.items():
             worth = best.n_neighbors == _TABLE_NEIGHBOURS and len(best.pool.dense) > 2 * count
+            worth = worth and count * best.pool.data.n_rows <= _MOST_CROSS_ENTRIES
             if not (worth and self._beats(best, before, least + _NEIGHBOUR_GAIN)):
                 break
             before, best = best, self.with_inducing(best, count)
