@@ -20,8 +20,6 @@ from dsgp.likelihoods.base import (
 from dsgp.rows import Rows
 from dsgp.sums import Moments
 
-Z95 = 1.959963984540054
-
 
 class Normal(Predictive):
     def __init__(self, mean: np.ndarray, variance: np.ndarray) -> None:

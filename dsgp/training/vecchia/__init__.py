@@ -44,13 +44,15 @@ def train(settings: Settings, data: TrainingData, controls: Controls, warm: bool
     if learns and best.candidate and "kernel" not in settings.held and search.may_choose:
         best = with_cycles(search, best)
     best = _inducing(settings, search, best, choose=learns and search.may_choose)
+    kinds = settings.noise if learns or settings.noise != "auto" else "gaussian"
+    optimism = 1.0
     # A small fit is calibrated on rows that its parameters have seen, which flatter it.
-    optimism = best.optimism() if learns and best.pool.is_small and search.may_choose else 1.0
+    if kinds != "gaussian" and learns and best.pool.is_small and search.may_choose:
+        optimism = best.optimism()
     if learns:
         best = search.on_all_rows(best)
 
     posterior = _conditioned(settings, best, controls)
-    kinds = settings.noise if learns or settings.noise != "auto" else "gaussian"
     if kinds != "gaussian":
         calibration = _calibration(posterior, best, kinds).widened(optimism)
         posterior = replace(posterior, calibration=calibration)

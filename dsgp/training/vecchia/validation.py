@@ -16,8 +16,8 @@ from dsgp.training.vecchia.pool import Pool, left_out
 #: On a map, a row is also predicted as if it lay in a gap of about this many rows, provided that
 #: the data is as large as this many such gaps.
 _GAPS, _LEAST_SHORES = (128, 2048), 16
-#: This many of the held-out rows are predicted across each gap, which counts this much.
-_GAP_ROWS, _GAP_WEIGHT = 384, 1.0
+#: This many of the held-out rows are predicted across each gap.
+_GAP_ROWS = 384
 #: An error counts as its square up to about this many standard deviations of the target.
 _SOFT_CAP = 2.0
 #: An optimism below this is ignored: it moves the coverage of 95% intervals by about half a point.
@@ -127,6 +127,5 @@ def gain(old: Trial, new: Trial, spread: float) -> Gain:
     """On the held-out rows, with and without gaps around them."""
     total = Gain.of(old.errors, new.errors, spread)
     for pair in zip(old.gap_errors, new.gap_errors, strict=True):
-        part = Gain.of(*pair, spread)
-        total += Gain(_GAP_WEIGHT * part.mean, _GAP_WEIGHT * part.error)
+        total += Gain.of(*pair, spread)
     return total
