@@ -51,16 +51,24 @@ class VaryingNoise(Gaussian):
         return cls(knots=knots, centres=centres, noise_rises=np.zeros_like(centres))
 
     def noise(self, rows: Rows) -> tuple[Any, Callable[[Any], Values]]:
-        features = _ramps(rows.x, self.knots) - self.centres
-        level = np.tanh(np.tensordot(features, self.noise_rises) / _MOST)
+        learned, backward = self.learned_noise(self.ramps(rows.x))
+        return learned if rows.variance is None else learned + rows.variance, backward
+
+    def ramps(self, x: np.ndarray) -> np.ndarray:
+        """(n, D K): the centred features in which the log variance is linear."""
+        return (_ramps(x, self.knots) - self.centres).reshape(len(x), self.centres.size)
+
+    def learned_noise(self, ramps: np.ndarray) -> tuple[np.ndarray, Callable[[Any], Values]]:
+        """`noise` without any known variance, for rows that have these `ramps`."""
+        level = np.tanh(ramps @ self.noise_rises.ravel() / _MOST)
         ratio = np.exp(_MOST * level)
         learned = self.noise_variance * ratio
 
         def backward(by_s: Any) -> Values:
-            by_rises = np.tensordot(by_s * learned * (1 - level**2), features, 1)
+            by_rises = ((by_s * learned * (1 - level**2)) @ ramps).reshape(self.centres.shape)
             return {"noise_variance": np.sum(by_s * ratio), "noise_rises": by_rises}
 
-        return learned if rows.variance is None else learned + rows.variance, backward
+        return learned, backward
 
     def log_prior(self) -> tuple[float, Values]:
         """A Cauchy for each input's rises: it holds weak effects at zero, and frees strong ones."""

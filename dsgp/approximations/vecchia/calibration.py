@@ -1,6 +1,7 @@
 """Error bars that follow how rough the data is near each row, with tails as heavy as the data's."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import optimize
 
 from dsgp.kernels.base import Values
 from dsgp.likelihoods import Normal, Predictive, Targets
-from dsgp.likelihoods.student import StudentT
+from dsgp.likelihoods.student import StudentNoise, StudentT
 from dsgp.likelihoods.varying import VaryingNoise
 from dsgp.rows import Rows
 from dsgp.sums import Moments
@@ -17,17 +18,21 @@ from dsgp.sums import Moments
 NEAREST = 4, 12, 40
 #: One z-score counts as at most this in a roughness, and as this quantile in a pattern.
 _LARGEST_Z, _PATTERN_QUANTILE = 8.0, 0.99
-#: Tails are no heavier than those of a t with this many degrees of freedom.
-_LEAST_NU = 2.5
-#: The `reach` is this quantile of the variances that the calibration was fitted to.
-_REACH_QUANTILE = 0.99
+#: 1 / nu lies between these. A t with the first is as good as normal.
+_LIGHTEST_TAIL, _HEAVIEST_TAIL = 1e-6, 1 / StudentNoise.floors["degrees_of_freedom"]
+#: A range of the fitted rows' values leaves out this share at each end.
+_OUTSIDE = 0.01
+#: The logarithms of the base, the weights and the floor start here, and stay within this of 0.
+_START, _LARGEST_LOG = np.log([0.4, 0.2, 0.2, 0.2, 0.01]), 12
+#: An optimiser stops after this many iterations, or at this gain in log likelihood a row.
+_ITERATIONS, _TOLERANCE = 40, 1e-5
 #: Left to choose, each part must raise the log likelihood by this much, plus this much a row.
 _CLEAR_GAIN, _CLEAR_GAIN_A_ROW = 6.0, 0.002
-#: A pattern is sought in at most this many inputs, in at most this many iterations.
-_MOST_FEATURES, _PATTERN_ITERATIONS = 80, 40
+#: A pattern is sought in at most this many inputs.
+_MOST_FEATURES = 80
 #: The predicted mean is flat if its spread is below this share of the errors'.
 _FLAT_MEAN = 0.25
-_STORED = "base", "weights", "floor", "tail_weight", "reach"
+_STORED = "base", "weights", "floor", "rises", "ends", "tail_weight", "reach"
 
 
 class LeftOut(NamedTuple):
@@ -48,9 +53,11 @@ def roughness(z: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Calibration:
-    """The model's variance t of a new target becomes t (base g + weights'roughness) + floor.
+    """The model's variance t of a new target becomes t (base g + weights'roughness) e + floor.
 
     g is the `pattern`, which serves noise that varies along an input that the neighbours ignore.
+    log e is linear in log t, since a row that nearly repeats another may be far surer than t says,
+    and in the predicted mean.
 
     It is fitted where rows have close neighbours, so it acts on no more of t than `reach`. Deep in
     a gap, the variance and the tails return to the model's own. The default changes nothing.
@@ -59,6 +66,10 @@ class Calibration:
     base: float = 1.0
     weights: tuple[float, ...] = (0.0,) * len(NEAREST)
     floor: float = 0.0
+    #: (2,): how much log e rises from one of `ends` to the other, along log t and along the mean.
+    rises: np.ndarray = field(default_factory=lambda: np.zeros(2))
+    #: (2, 2): the low ends of those two, then the high ends. Beyond them, e is flat.
+    ends: np.ndarray = field(default_factory=lambda: np.zeros((2, 2)))
     #: 1 / nu for Student-t tails, and 0 for normal ones.
     tail_weight: float = 0.0
     reach: float = 1.0
@@ -71,19 +82,28 @@ class Calibration:
 
     def scale(self, total: np.ndarray, rough: np.ndarray, features: np.ndarray) -> np.ndarray:
         """The factor on the latent variance and the learned noise, whose sum is `total`."""
-        return self._scale(total, rough, self._g(features))
+        if not self.varying:
+            return 1 + (self.base - 1) * self._share(total)
+        local = self._terms(rough, features) @ (self.base, *self.weights)
+        e = np.exp(self._places(total, features) @ self.rises)
+        return 1 + (local * e - 1) * self._share(total)
 
-    def _g(self, features: np.ndarray) -> Any:
-        return self.pattern.noise(Rows(features))[0] if self.pattern else 1.0
+    def _terms(self, rough: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """(n, 4): g, and the roughness."""
+        g = self.pattern.noise(Rows(features))[0] if self.pattern else np.ones(len(rough))
+        return np.column_stack([g, rough])
 
-    def _scale(self, total: np.ndarray, rough: np.ndarray, g: Any) -> np.ndarray:
-        return 1 + (self.base * g + rough @ self.weights - 1) * self._share(total)
+    def _places(self, total: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """(n, 2): where each row lies between the `ends`, from -1/2 to 1/2."""
+        low, high = self.ends
+        inside = np.clip(_levels(total, features), low, high) - (low + high) / 2
+        return inside / np.where(high > low, high - low, 1)
 
     def predictive(self, mean: Any, variance: np.ndarray, total: np.ndarray) -> Predictive:
         """The distribution with this calibrated variance, where the model's own was `total`."""
         if not self.tail_weight:
             return Normal(mean, variance)
-        inverse_nu = np.maximum(self.tail_weight * self._share(total), 1e-6)
+        inverse_nu = np.maximum(self.tail_weight * self._share(total), _LIGHTEST_TAIL)
         return StudentT(mean, np.sqrt(variance * (1 - 2 * inverse_nu)), 1 / inverse_nu)
 
     def _share(self, total: np.ndarray) -> np.ndarray:
@@ -97,44 +117,65 @@ class Calibration:
     @classmethod
     def fit(cls, rows: LeftOut, kinds: Any) -> "Calibration":
         """`kinds` names the parts that are wanted, or is "auto" for those that clearly help."""
-        plain = cls(reach=float(np.quantile(rows.total, _REACH_QUANTILE)) or 1.0)
-        penalty = _CLEAR_GAIN + _CLEAR_GAIN_A_ROW * len(rows.errors)
+        # Leaving a row out moves its mean away from its target. If the mean is otherwise flat, that
+        # shift gives the row's error away, which it cannot do for a new row.
+        if rows.features[:, -1].std() < _FLAT_MEAN * rows.errors.std():
+            rows = rows._replace(features=np.column_stack([rows.features[:, :-1], 0 * rows.total]))
+        plain = cls(
+            ends=np.quantile(_levels(rows.total, rows.features), [_OUTSIDE, 1 - _OUTSIDE], axis=0),
+            reach=float(np.quantile(rows.total, 1 - _OUTSIDE)) or 1.0,
+        )
         if kinds == "auto":
             varying, heavy = [False, True], [False, True]
         else:
             varying, heavy = ["varying" in kinds], ["student-t" in kinds]
-        options = [plain._refitted(rows, v, h) for v in varying for h in heavy]
-        if True in varying and rows.features.shape[1] <= _MOST_FEATURES:
-            patterned = replace(plain, pattern=_pattern(rows))
-            options += [patterned._refitted(rows, True, h) for h in heavy if patterned.pattern]
+        starts = {v: replace(plain, pattern=_pattern(rows)) if v else plain for v in varying}
+        options = [
+            starts[v]._fitted(rows, v, h) if v or h else plain for v in varying for h in heavy
+        ]
+        penalty = _CLEAR_GAIN + _CLEAR_GAIN_A_ROW * len(rows.errors)
         return min(
             options, key=lambda c: c._loss(rows) + penalty * (c.varying + (c.tail_weight > 0))
         )
 
-    def _refitted(self, rows: LeftOut, varying: bool, heavy: bool) -> "Calibration":
-        """With the likeliest values for these parts."""
-        if not (varying or heavy):
-            return self
-        typical = float(np.median(rows.errors**2)) or 1e-300
-        g = self._g(rows.features)
+    def _fitted(self, rows: LeftOut, varying: bool, heavy: bool) -> "Calibration":
+        """With the likeliest values for these parts, under a standard normal prior on the rises.
 
-        def at(p: np.ndarray) -> "Calibration":
-            base, *weights, floor = np.exp(p[1:]).tolist()
-            found = replace(self, tail_weight=float(p[0]) * heavy, base=base)
-            return (
-                replace(found, weights=tuple(weights), floor=floor * typical) if varying else found
-            )
+        The few rows beyond the reach are given the same tails as the rest.
+        """
+        n, typical = len(rows.errors), float(np.median(rows.errors**2)) or 1e-300
+        terms = self._terms(rows.roughness, rows.features)
+        places = self._places(rows.total, rows.features) * varying
+        scaled = np.minimum(rows.total, self.reach)
+        unscaled = rows.total - scaled + rows.known
+        units = np.array([1, *[varying] * len(NEAREST), typical * varying])
 
-        first = [0.1, *np.log([0.3 if varying else 1, 0.2, 0.2, 0.2, 0.01])]
-        bounds = [(1e-3, 1 / _LEAST_NU), *[(-12, 12)] * (len(first) - 1)]
-        return at(
-            optimize.minimize(lambda p: at(p)._loss(rows, g), first, bounds=bounds, tol=1e-5).x
-        )
+        def loss(p: np.ndarray) -> tuple[float, np.ndarray]:
+            tail, sizes, rises = p[0], units * np.exp(p[1:-2]), p[-2:]
+            tilted = scaled * np.exp(places @ rises)
+            local = tilted * (terms @ sizes[:-1])
+            variance = local + sizes[-1] + unscaled
+            s = variance * (1 - 2 * tail)  # the square of the t's scale
+            noise, each = StudentNoise(0.0, 1 / tail), Rows(places, rows.errors, s)
+            found = noise.expected(each, 0.0, 0.0)
+            by_variance = (1 - found.w * rows.errors**2) / (2 * variance)
+            by_tail = found.gradients["degrees_of_freedom"] / tail**2
+            by_tail -= 2 * (by_variance @ variance) / (1 - 2 * tail)
+            by_sizes = np.append((by_variance * tilted) @ terms, by_variance.sum())
+            by_rises = (by_variance * local) @ places + rises
+            gradient = np.concatenate([[by_tail * heavy], by_sizes * sizes, by_rises])
+            return (rises @ rises / 2 - found.value.sum()) / n, gradient / n
 
-    def _loss(self, rows: LeftOut, g: Any = None) -> float:
-        """Minus the log likelihood. `g` saves computing the pattern again."""
-        g = self._g(rows.features) if g is None else g
-        scaled = self._scale(rows.total, rows.roughness, g) * rows.total
+        tails = _LIGHTEST_TAIL, _HEAVIEST_TAIL if heavy else _LIGHTEST_TAIL
+        bounds = [tails, *[(-_LARGEST_LOG, _LARGEST_LOG)] * (len(_START) + 2)]
+        p = _minimum(loss, np.concatenate([[np.mean(tails)], _START, [0, 0]]), bounds)
+        base, *weights, floor = (units * np.exp(p[1:-2])).tolist()
+        found: Values = {"base": base, "weights": tuple(weights), "floor": floor, "rises": p[-2:]}
+        return replace(self, tail_weight=float(p[0]) * heavy, **found)
+
+    def _loss(self, rows: LeftOut) -> float:
+        """Minus the log likelihood."""
+        scaled = self.scale(rows.total, rows.roughness, rows.features) * rows.total
         found = self.predictive(0.0, scaled + self.floor + rows.known, rows.total)
         return -float(found.log_density(rows.errors).sum())
 
@@ -155,26 +196,30 @@ class Calibration:
         return cls(**found, pattern=record["pattern"] and VaryingNoise(**record["pattern"]))
 
 
+def _levels(total: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """(n, 2): log t, and the predicted mean."""
+    return np.column_stack([np.log(np.maximum(total, 1e-300)), features[:, -1]])
+
+
 def _pattern(rows: LeftOut) -> VaryingNoise | None:
     """The pattern in the squared z-scores, if each half of the rows shows the other's."""
+    if rows.features.shape[1] > _MOST_FEATURES:
+        return None
     squares = rows.errors**2 / (rows.total + rows.known)
     squares = np.minimum(squares, np.quantile(squares, _PATTERN_QUANTILE))
-    features = rows.features.copy()
-    # Leaving a row out moves its mean away from its target. If the mean is otherwise flat, that
-    # shift gives the row's error away, which it cannot do for a new row.
-    if features[:, -1].std() < _FLAT_MEAN * rows.errors.std():
-        features[:, -1] = 0
-    both, gain = Rows(features, squares / (squares.mean() or 1)), 0.0
-    halves = both.take(slice(0, None, 2)), both.take(slice(1, None, 2))
+    squares /= squares.mean() or 1
+    both = Rows(rows.features, squares)
+    flat = VaryingNoise.from_data(Targets(both, Moments.of(both.x, both.y), (), True))
+    ramps, gain = flat.ramps(both.x), 0.0
+    halves = slice(0, None, 2), slice(1, None, 2)
     for seen, unseen in (halves, halves[::-1]):
-        g = _fitted_pattern(seen).noise(unseen)[0]
-        gain += np.sum(unseen.y - unseen.y / g - np.log(g)) / 2
-    return _fitted_pattern(both) if gain > _CLEAR_GAIN else None
+        g = _fitted_pattern(flat, ramps[seen].copy(), squares[seen]).learned_noise(ramps[unseen])[0]
+        gain += np.sum(squares[unseen] * (1 - 1 / g) - np.log(g)) / 2
+    return _fitted_pattern(flat, ramps, squares) if gain > _CLEAR_GAIN else None
 
 
-def _fitted_pattern(rows: Rows) -> VaryingNoise:
-    """The likeliest variances for normal values whose squares are `rows.y`, of mean 1."""
-    flat = VaryingNoise.from_data(Targets(rows, Moments.of(rows.x, rows.y), (), True))
+def _fitted_pattern(flat: VaryingNoise, ramps: np.ndarray, squares: np.ndarray) -> VaryingNoise:
+    """The likeliest variances for normal values with these squares, whose mean is near 1."""
 
     def at(p: np.ndarray) -> VaryingNoise:
         rises = p[1:].reshape(flat.noise_rises.shape)
@@ -182,11 +227,24 @@ def _fitted_pattern(rows: Rows) -> VaryingNoise:
 
     def loss(p: np.ndarray) -> tuple[float, np.ndarray]:
         found = at(p)
-        (g, backward), (log_prior, by_prior) = found.noise(rows), found.log_prior()
-        by = backward((1 - rows.y / g) / (2 * g))
+        (g, backward), (log_prior, by_prior) = found.learned_noise(ramps), found.log_prior()
+        by = backward((1 - squares / g) / (2 * g))
         by_rises = by["noise_rises"] - by_prior["noise_rises"]
         gradient = np.append(by["noise_variance"] * found.noise_variance, by_rises)
-        return np.sum(rows.y / g + np.log(g)) / 2 - log_prior, gradient
+        return (np.sum(squares / g + np.log(g)) / 2 - log_prior) / len(g), gradient / len(g)
 
-    start, options = np.zeros(1 + flat.noise_rises.size), {"maxiter": _PATTERN_ITERATIONS}
-    return at(optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x)
+    return at(_minimum(loss, np.zeros(1 + flat.noise_rises.size)))
+
+
+def _minimum(loss: Callable[..., Any], start: np.ndarray, bounds: Any = None) -> np.ndarray:
+    """Of a loss for each row, which also returns its gradient."""
+    offset = loss(start)[0]  # SciPy's tolerance is relative, and so would follow the target's units
+
+    def shifted(p: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = loss(p)
+        return value - offset, gradient
+
+    options = {"maxiter": _ITERATIONS, "ftol": _TOLERANCE}
+    return optimize.minimize(
+        shifted, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    ).x
