@@ -1,9 +1,10 @@
 """The full GP, in O(N^3) time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property, reduce
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -20,9 +21,14 @@ from dsgp.approximations.base import (
 from dsgp.approximations.basis import Basis, Parameters, Projection
 from dsgp.approximations.posterior import BasisPosterior
 from dsgp.blas import Workspace
+from dsgp.blas.square import strips
+from dsgp.blas.threads import thread_count
 from dsgp.kernels.base import Values, prefixed
 from dsgp.passes import Passes
 from dsgp.rows import Rows
+from dsgp.sums import added
+
+T = TypeVar("T")
 
 #: The kernel is computed this many rows at a time, so that one N x N matrix is all it needs.
 _STRIP = 256
@@ -32,6 +38,12 @@ _MATRICES = 6
 _ILL_CONDITIONED = 1e-7
 #: Two rows are the same if their values differ by less than this share of each column's spread.
 _SAME_ROW = 1e-6
+
+
+@cache
+def _lower_half() -> np.ndarray:
+    """Ones below the diagonal and halves on it: it turns a symmetric sum into half of itself."""
+    return np.tri(_STRIP) - np.eye(_STRIP) / 2
 
 
 @dataclass(frozen=True)
@@ -70,10 +82,11 @@ class ExactPosterior(BasisPosterior):
         self._noise_to_signal = float(np.min(s)) / (self.parameters.prior_variance or 1)
         self._tolerance = min(1e-8 * self._noise_to_signal, 1e-10)
         k = np.zeros((n, n))
-        with self._workspace() as space:
-            for start, stop in self._strips():
-                space.reset()
-                k[start:stop, :stop] = kernel.cross(x[start:stop], x[:stop], space)[0]
+
+        def fill(start: int, stop: int, space: Workspace) -> None:
+            k[start:stop, :stop] = kernel.cross(x[start:stop], x[:stop], space)[0]
+
+        self._for_strips(fill)
         self.factor = blas.cholesky(blas.add_to_diagonal(k, s))
         half_log_det = np.log(self.factor.diagonal()).sum()
         self.objective = float(-rows.y @ self.alpha / 2 - half_log_det - n / 2 * np.log(2 * np.pi))
@@ -81,12 +94,15 @@ class ExactPosterior(BasisPosterior):
             repeats = np.log(2 * np.pi * s).sum() - rows.total(np.log(2 * np.pi * noise))
             self.objective += float(repeats) / 2
 
-    def _strips(self) -> list[tuple[int, int]]:
-        n = len(self.rows)
-        return [(start, min(start + _STRIP, n)) for start in range(0, n, _STRIP)]
+    def _for_strips(self, function: Callable[[int, int, Workspace], T]) -> list[T]:
+        """The function of each strip's first row, its end and a workspace, on threads."""
+        n, both = len(self.rows), not self.parameters.kernel.one_sided
 
-    def _workspace(self) -> Workspace:
-        return Workspace(np.float64, self._tolerance, both=not self.parameters.kernel.one_sided)
+        def run(start: int) -> T:
+            with Workspace(np.float64, self._tolerance, both=both) as space:
+                return function(start, min(start + _STRIP, n), space)
+
+        return blas.on_threads(run, range(0, n, _STRIP)[::-1])  # the longest first
 
     @cached_property
     def alpha(self) -> np.ndarray:
@@ -110,15 +126,14 @@ class ExactPosterior(BasisPosterior):
         x, kernel = self.rows.x, self.parameters.kernel
         weights = blas.lower_gram(self.basis.whiten)
         blas.ger(weights, -self.alpha, self.alpha)  # now -2 dF/dK
-        found: Values = dict.fromkeys(kernel.values(), 0.0)
-        with self._workspace() as space:
-            for start, stop in self._strips():  # the lower triangle stands for the upper one too
-                space.reset()
-                backward = kernel.cross(x[start:stop], x[:stop], space)[1]
-                strip = space.copy(weights[start:stop, :stop])
-                strip[:, start:] *= np.tri(stop - start) - np.eye(stop - start) / 2
-                for name, value in backward(strip).parameters.items():
-                    found[name] = found[name] - value
+
+        def share(start: int, stop: int, space: Workspace) -> Values:
+            backward = kernel.cross(x[start:stop], x[:stop], space)[1]
+            strip = np.negative(weights[start:stop, :stop], out=space.array((stop - start, stop)))
+            strip[:, start:] *= _lower_half()[: stop - start, : stop - start]
+            return backward(strip).parameters
+
+        found = reduce(added, self._for_strips(share), dict.fromkeys(kernel.values(), 0.0))
         s, noise_backward = self.parameters.likelihood.noise(self.rows)
         repeats = self.rows.weighted(1.0)
         return noise_backward((weights.diagonal() / repeats + (repeats - 1) / s) / -2) | prefixed(
@@ -194,7 +209,7 @@ class Exact(Approximation):
         return n_rows**3 / 4
 
     def threads(self, passes: Passes) -> int:
-        return 1
+        return min(len(strips(passes.n_rows)), thread_count())
 
     def jitter(self, parameters: Parameters, least_noise: float) -> float:
         return 0.0

@@ -90,14 +90,14 @@ class BasisPosterior(Posterior):
         if self.cov_factor is None:
             return VarianceFactor(whiten, 1.0, -1.0)
         if not self.has_remainder:
-            return VarianceFactor(blas.trmm(self.cov_factor, whiten.copy()), 0.0, 1.0)
+            return VarianceFactor(blas.trmm_left(self.cov_factor, whiten.copy()), 0.0, 1.0)
         # d + h = k(x, x) - v'(I - B^-1) v. Factorising in reverse makes that C'C with C lower.
         explained = blas.add_to_diagonal(-blas.gram(self.cov_factor), 1 + _MARGIN)
         try:
             lower = blas.cholesky(explained[::-1, ::-1].copy())[::-1, ::-1].T.copy()
         except np.linalg.LinAlgError:
             return None
-        return VarianceFactor(blas.trmm(lower, whiten.copy()), 1 + _MARGIN, -1.0)
+        return VarianceFactor(blas.trmm_left(lower, whiten.copy()), 1 + _MARGIN, -1.0)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "variance_factor"}

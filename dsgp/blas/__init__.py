@@ -1,29 +1,32 @@
-"""Matrix routines, their thread limit and their buffers."""
+"""Matrix routines, their threads and their buffers."""
 
 from dsgp.blas.routines import (
     add_to_diagonal,
     as_dtype,
     cho_solve,
-    cholesky,
     cholesky_upper,
     column_dots,
     dot,
     gemm,
     ger,
-    gram,
-    invert_triangle,
-    lower_gram,
     matmul,
     matmul_skinny,
-    sandwich,
     solve_upper,
     squared_distances,
     symmetrise,
     syrk,
     trmm,
+)
+from dsgp.blas.square import (
+    cholesky,
+    gram,
+    invert_triangle,
+    lower_gram,
+    sandwich,
+    trmm_left,
     trmm_right,
 )
-from dsgp.blas.threads import one_thread
+from dsgp.blas.threads import on_threads, one_thread
 from dsgp.blas.workspace import Workspace, free_idle_buffers
 
 __all__ = [
@@ -43,6 +46,7 @@ __all__ = [
     "lower_gram",
     "matmul",
     "matmul_skinny",
+    "on_threads",
     "one_thread",
     "sandwich",
     "solve_upper",
@@ -50,5 +54,6 @@ __all__ = [
     "symmetrise",
     "syrk",
     "trmm",
+    "trmm_left",
     "trmm_right",
 ]

@@ -46,7 +46,8 @@ def _reference(number: Any, real: Any) -> Any:
     return ctypes.byref((ctypes.c_int if isinstance(number, int) else real)(number))
 
 
-def _call(name: str, dtype: np.dtype, *arguments: Any) -> None:
+def call(name: str, dtype: np.dtype, *arguments: Any) -> None:
+    """Call the BLAS or LAPACK routine of this name and precision, with Fortran's arguments."""
     prefix, real = _REALS[dtype.char]
     pointers: list[Any] = []
     for argument in arguments:
@@ -61,7 +62,7 @@ def _call(name: str, dtype: np.dtype, *arguments: Any) -> None:
     _routine(prefix + name, len(pointers))(*pointers)
 
 
-def _check_shape(array: np.ndarray, *shape: int) -> None:
+def check_shape(array: np.ndarray, *shape: int) -> None:
     """BLAS checks no bounds, so a wrong shape would read or write outside the array."""
     if array.shape != shape:
         raise ValueError(f"expected an array of shape {shape}, not {array.shape}")
@@ -71,20 +72,12 @@ def _check_shape(array: np.ndarray, *shape: int) -> None:
 def trmm(lower: np.ndarray, b: np.ndarray, *, transpose: bool = False) -> np.ndarray:
     """Overwrite b with lower @ b, or lower.T @ b, and return it."""
     m, n = b.shape
-    _check_shape(lower, m, m)
+    check_shape(lower, m, m)
     trans = b"T" if transpose else b"N"
     if n == 1:
-        _call("trmv", b.dtype, b"U", b"N" if transpose else b"T", b"N", m, lower, m, b, 1)
+        call("trmv", b.dtype, b"U", b"N" if transpose else b"T", b"N", m, lower, m, b, 1)
     elif n:
-        _call("trmm", b.dtype, b"R", b"U", trans, b"N", n, m, 1.0, lower, m, b, n)
-    return b
-
-
-def trmm_right(b: np.ndarray, lower: np.ndarray, *, transpose: bool = False) -> np.ndarray:
-    """Overwrite b with b @ lower, or b @ lower.T, and return it."""
-    m, n = b.shape
-    _check_shape(lower, n, n)
-    _call("trmm", b.dtype, b"L", b"U", b"T" if transpose else b"N", b"N", n, m, 1.0, lower, n, b, n)
+        call("trmm", b.dtype, b"R", b"U", trans, b"N", n, m, 1.0, lower, m, b, n)
     return b
 
 
@@ -92,17 +85,17 @@ def trmm_right(b: np.ndarray, lower: np.ndarray, *, transpose: bool = False) -> 
 def syrk(total: np.ndarray, v: np.ndarray, scale: float = 1.0) -> None:
     """Add scale * v @ v.T to the upper triangle of total."""
     m, n = v.shape
-    _check_shape(total, m, m)
-    _call("syrk", v.dtype, b"L", b"T", m, n, float(scale), v, n, 1.0, total, m)
+    check_shape(total, m, m)
+    call("syrk", v.dtype, b"L", b"T", m, n, float(scale), v, n, 1.0, total, m)
 
 
 @device_routine
 def gemm(total: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
     """Add a @ b.T to total."""
     (m, k), n = a.shape, len(b)
-    _check_shape(b, n, k)
-    _check_shape(total, m, n)
-    _call("gemm", a.dtype, b"T", b"N", n, m, k, 1.0, b, k, a, k, 1.0, total, n)
+    check_shape(b, n, k)
+    check_shape(total, m, n)
+    call("gemm", a.dtype, b"T", b"N", n, m, k, 1.0, b, k, a, k, 1.0, total, n)
 
 
 @device_routine
@@ -123,9 +116,9 @@ def ger(total: np.ndarray, column: np.ndarray, row: np.ndarray) -> None:
     """Add the outer product of two vectors to total."""
     m, n = total.shape
     column, row = np.asarray(column, total.dtype), np.asarray(row, total.dtype)
-    _check_shape(column, m)
-    _check_shape(row, n)
-    _call("ger", total.dtype, n, m, 1.0, row, 1, column, 1, total, n)
+    check_shape(column, m)
+    check_shape(row, n)
+    call("ger", total.dtype, n, m, 1.0, row, 1, column, 1, total, n)
 
 
 @device_routine
@@ -155,22 +148,14 @@ def symmetrise(triangle: np.ndarray) -> np.ndarray:
     return full
 
 
-def cholesky(matrix: np.ndarray) -> np.ndarray:
-    """The lower Cholesky factor, made in the symmetric matrix's own memory."""
-    factor, info = lapack.dpotrf(matrix.T, lower=False, overwrite_a=True)
-    if info or not np.isfinite(factor.diagonal()).all():
-        raise np.linalg.LinAlgError("the matrix is not positive definite")
-    return factor.T
-
-
 def cholesky_upper(matrix: np.ndarray) -> np.ndarray:
     """Overwrite the upper triangle of a symmetric matrix with U, such that it was U'U.
 
     The lower triangle is neither read nor changed. This is the quicker of the two orders.
     """
     n, info = len(matrix), ctypes.c_int()
-    _check_shape(matrix, n, n)
-    _call("potrf", matrix.dtype, b"L", n, matrix, max(n, 1), ctypes.byref(info))
+    check_shape(matrix, n, n)
+    call("potrf", matrix.dtype, b"L", n, matrix, max(n, 1), ctypes.byref(info))
     if info.value or (n and not np.isfinite(matrix[-1, -1])):
         raise np.linalg.LinAlgError("the matrix is not positive definite")
     return matrix
@@ -182,36 +167,16 @@ def solve_upper(upper: np.ndarray, b: np.ndarray, *, transpose: bool = False) ->
     U is the first m rows and columns of `upper`.
     """
     (m, n), size = b.shape, max(len(upper), len(b))
-    _check_shape(upper, size, size)
+    check_shape(upper, size, size)
     if m and n:
         trans = b"T" if transpose else b"N"
-        _call("trsm", b.dtype, b"R", b"L", trans, b"N", n, m, 1.0, upper, size, b, n)
+        call("trsm", b.dtype, b"R", b"L", trans, b"N", n, m, 1.0, upper, size, b, n)
     return b
-
-
-def invert_triangle(lower: np.ndarray) -> np.ndarray:
-    """The inverse of a lower triangular matrix."""
-    return lapack.dtrtri(lower.T, lower=False)[0].T
-
-
-def lower_gram(lower: np.ndarray) -> np.ndarray:
-    """The lower triangle of lower.T @ lower."""
-    return lapack.dlauum(lower.T, lower=False)[0].T
-
-
-def gram(lower: np.ndarray) -> np.ndarray:
-    """lower.T @ lower."""
-    return symmetrise(lower_gram(lower))
 
 
 def cho_solve(lower: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The solution x of lower @ lower.T @ x = b."""
     return lapack.dpotrs(lower.T, b, lower=False)[0]
-
-
-def sandwich(lower: np.ndarray, middle: np.ndarray, *, transpose: bool = False) -> np.ndarray:
-    """Overwrite middle with lower.T @ middle @ lower, or lower @ middle @ lower.T; return it."""
-    return trmm_right(trmm(lower, middle, transpose=not transpose), lower, transpose=transpose)
 
 
 def add_to_diagonal(matrix: np.ndarray, amount: Any) -> np.ndarray:

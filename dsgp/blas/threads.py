@@ -1,12 +1,19 @@
-"""The limit on BLAS's own threads."""
+"""The limit on BLAS's own threads, and the threads that share work in their place."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
+from typing import TypeVar
 
+import numpy as np
 import scipy.linalg  # noqa: F401  # loads both NumPy's and SciPy's BLAS, for the search below
 from threadpoolctl import ThreadpoolController
 
 from dsgp import forking
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 LIBRARIES = ThreadpoolController().select(user_api="blas").lib_controllers
 
@@ -57,3 +64,47 @@ class _OneThread:
 
 
 one_thread = _OneThread()
+
+
+def thread_count() -> int:
+    """How many threads may share this process's work, by Dask's settings."""
+    import dask
+    from dask.system import CPU_COUNT
+
+    if dask.config.get("scheduler", None) in ("sync", "synchronous", "single-threaded"):
+        return 1
+    return int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+def on_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """The function of each item. If there are several, each has one BLAS thread.
+
+    The caller takes every item that no other thread has begun, so calls may be nested.
+    """
+    if len(items) < 2:
+        return [function(item) for item in items]
+    count, errors = thread_count(), np.geterr()
+
+    def run(item: T) -> R:
+        with one_thread, np.errstate(**errors):
+            return function(item)
+
+    with one_thread:
+        if count == 1:
+            return [function(item) for item in items]
+        futures = [_pool(count - 1).submit(run, item) for item in items[1:]]
+        try:
+            own = {0: function(items[0])}
+            own |= {i: function(items[i]) for i, future in enumerate(futures, 1) if future.cancel()}
+            return [own[i] if i in own else futures[i - 1].result() for i in range(len(items))]
+        finally:
+            for future in futures:  # after an error
+                future.cancel()
+
+
+@cache
+def _pool(size: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(size, "dsgp")
+
+
+forking.after_fork(_pool.cache_clear)

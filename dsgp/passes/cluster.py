@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from dsgp import compat, forking
+from dsgp.blas.threads import thread_count
 from dsgp.passes.tasks import Work
 
 #: How often a failed task of a Dask collection is run again.
@@ -83,10 +84,7 @@ class Threads:
 
     @cached_property
     def threads(self) -> int:
-        import dask
-        from dask.system import CPU_COUNT
-
-        return int(dask.config.get("num_workers", None) or CPU_COUNT)
+        return thread_count()
 
     def keep(self, values: list[Any]) -> list[Any]:
         return values
@@ -100,8 +98,7 @@ class Threads:
         chosen = dask.config.get("scheduler", None)
         if callable(chosen) and not hasattr(chosen, "__self__"):
             return chosen(graph, keys)
-        serial = chosen in ("sync", "synchronous", "single-threaded")
-        return local.get_sync(graph, keys) if serial else threaded.get(graph, keys)
+        return (local.get_sync if self.threads == 1 else threaded.get)(graph, keys)
 
 
 class Cluster:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dsgp import disk
+from dsgp import blas, disk
 from dsgp.data.source import Range, Source
 from dsgp.passes import cluster, devices, layout, reductions
 from dsgp.passes.layout import Layout
@@ -253,8 +253,9 @@ def _compute(
     combiner: Callable[..., Any] | None,
 ) -> Sequence[Any]:
     """Run task(work, part, *arguments) on each part, then any combiner over the results."""
-    if len(parts) == 1 and not reading and not runner.remote:
-        return [task(work, parts[0], *arguments[0])]
+    if not (reading or runner.remote) and (len(parts) == 1 or len(parts) <= runner.threads):
+        # With a thread for each task there is nothing to schedule, so a graph only costs time.
+        return blas.on_threads(lambda i: task(work, parts[i], *arguments[i]), range(len(parts)))
     graph, keys = _graph(reading, task, work, parts, arguments)
     fan_in = _FAN_IN if work.layout.n_inducing <= _WIDE else 2
     results = _tree(graph, combiner, keys, fan_in) if combiner else keys

@@ -1,12 +1,14 @@
 """The pilot's objective: exact GPs on small groups of nearby rows, which share their parameters."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from dsgp.approximations import Evaluation, Parameters, Posterior
 from dsgp.approximations.exact import Exact, ExactPosterior
+from dsgp.blas import on_threads
 from dsgp.kernels.base import Values
 from dsgp.rows import Rows
 from dsgp.sums import added
@@ -32,13 +34,12 @@ class PilotProblem(Problem):
     def differentiate(
         self, stage: Stage, parameters: Parameters, dtype: Any, previous: Posterior | None
     ) -> Evaluation:
-        objective = 0.0
-        gradients: Values = {}
-        for rows in self.groups:
+        def evaluate(rows: Rows) -> tuple[float, Values]:
             posterior = ExactPosterior(parameters, rows)
-            objective += posterior.objective
-            gradients = added(gradients, posterior.gradients())
-        return Evaluation(objective, gradients, None)
+            return posterior.objective, posterior.gradients()
+
+        objectives, gradients = zip(*on_threads(evaluate, self.groups), strict=True)
+        return Evaluation(sum(objectives), reduce(added, gradients), None)
 
 
 def _halved(rows: Rows, inverse_lengths: np.ndarray) -> list[Rows]:
