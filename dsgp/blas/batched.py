@@ -1,49 +1,80 @@
 """Cholesky factors and triangular solves for a stack of small matrices."""
 
 import numpy as np
-from scipy.linalg import lapack
 
-from dsgp.blas.routines import cholesky_upper, solve_upper
+from dsgp.blas.routines import call_each, cholesky_upper, solve_upper
 
-#: Up to this size, NumPy's one call for a whole stack beats a call for each matrix.
-_SMALL = 48
+#: Up to this size, NumPy's calls for a whole stack beat a call of LAPACK for each matrix.
+_SMALL = 40
 
 
 class CholeskyStack:
-    """The factors L of n symmetric (k, k) matrices, which this may overwrite."""
+    """The factors L of the first k rows and columns of B symmetric matrices.
 
-    def __init__(self, matrices: np.ndarray) -> None:
-        n, k, _ = matrices.shape
-        self._across = k <= min(_SMALL, n)
-        if self._across:  # with the stack as the last axis, each step of a solve is one long sweep
-            self._lower = np.ascontiguousarray(np.linalg.cholesky(matrices).transpose(1, 2, 0))
+    The factors may take the place of those entries. The matrices' other entries are not changed.
+    """
+
+    def __init__(self, matrices: np.ndarray, k: int) -> None:
+        count, self._stride, _ = matrices.shape
+        self._matrices, self._k = matrices, k
+        self._across = k <= min(_SMALL, count)
+        if self._across:
+            self._upper = np.linalg.cholesky(matrices[:, :k, :k].transpose(0, 2, 1), upper=True)
         else:
-            self._lower = matrices.transpose(0, 2, 1)
-            for matrix in matrices:
-                cholesky_upper(matrix)
+            self._upper, info = matrices[:, :k, :k], np.zeros((count, 1), np.intc)
+            call_each("potrf", count, b"L", k, matrices, self._stride, info)
+            if info.any():
+                raise np.linalg.LinAlgError("a matrix is not positive definite")
+        if not np.isfinite(self.pivots[:, -1:]).all():
+            raise np.linalg.LinAlgError("a matrix is not finite")
+
+    @property
+    def pivots(self) -> np.ndarray:
+        """(B, k): the factors' diagonals."""
+        return self._upper.diagonal(axis1=1, axis2=2)
 
     def solve(self, b: np.ndarray, *, transpose: bool = False) -> np.ndarray:
-        """L^-1 b or L^-T b for each matrix, where b is (n, k)."""
-        lower, k = self._lower, b.shape[1]
-        if not k:
-            return b
-        if not self._across:
-            pairs = zip(lower, b, strict=True)
-            return np.array([lapack.dtrtrs(a, r, 1, transpose)[0] for a, r in pairs])
-        x = b.T.copy()
-        for j in reversed(range(k)) if transpose else range(k):
-            known = slice(j + 1, k) if transpose else slice(j)
-            row = lower[known, j] if transpose else lower[j, known]
-            x[j] -= np.einsum("ij,ij->j", row, x[known])
-            x[j] /= lower[j, j]
-        return x.T
+        """L^-1 b or L^-T b for each matrix, where b is (B, k)."""
+        upper, k, x = self._upper, self._k, b.astype(self._upper.dtype, order="C")
+        if self._across:
+            for j in reversed(range(k)) if transpose else range(k):
+                known = slice(j + 1, k) if transpose else slice(j)
+                row = upper[:, j, known] if transpose else upper[:, known, j]
+                x[:, j] -= np.einsum("ij,ij->i", row, x[:, known])
+                x[:, j] /= upper[:, j, j]
+        elif k:
+            trans = b"T" if transpose else b"N"
+            call_each("trsv", len(x), b"L", trans, b"N", k, self._matrices, self._stride, x, 1)
+        return x
+
+    def solve_columns(self, b: np.ndarray, *, transpose: bool = False) -> np.ndarray:
+        """Overwrite the (B, k, m) b with L^-1 b or L^-T b, and return it."""
+        k, m = b.shape[1:]
+        upper, stride = (
+            (np.ascontiguousarray(self._upper), k)
+            if self._across
+            else (self._matrices, self._stride)
+        )
+        trans = b"N" if transpose else b"T"
+        if m:
+            call_each("trsm", len(b), b"R", b"L", trans, b"N", m, k, 1.0, upper, stride, b, m)
+        return b
 
 
 class SharedCholesky:
-    """`CholeskyStack` for n copies of one matrix."""
+    """`CholeskyStack.solve` for B copies of one matrix."""
 
     def __init__(self, matrix: np.ndarray) -> None:
         self._upper = cholesky_upper(matrix)
 
     def solve(self, b: np.ndarray, *, transpose: bool = False) -> np.ndarray:
         return solve_upper(self._upper, b.T.copy(), transpose=not transpose).T
+
+
+def subtract_grams(matrices: np.ndarray, v: np.ndarray) -> None:
+    """Take v v' from the upper triangle of each (n, n) matrix, where v is (B, n, M)."""
+    n, m = v.shape[1:]
+    if n <= _SMALL:
+        matrices -= v @ np.ascontiguousarray(v.transpose(0, 2, 1))
+    else:
+        call_each("syrk", len(v), b"L", b"T", n, m, -1.0, v, m, 1.0, matrices, n)

@@ -5,7 +5,7 @@
 """
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
 from typing import Any
 
@@ -60,6 +60,23 @@ def call(name: str, dtype: np.dtype, *arguments: Any) -> None:
         else:  # a letter, or a reference for a result
             pointers.append(argument)
     _routine(prefix + name, len(pointers))(*pointers)
+
+
+def call_each(name: str, count: int, *arguments: Any) -> None:
+    """`call` in float64, once for each of the `count` items along every array's first axis."""
+    columns: list[Iterable[Any]] = []
+    for argument in arguments:
+        if not isinstance(argument, np.ndarray):
+            is_letter = isinstance(argument, bytes)
+            columns.append(
+                [argument if is_letter else _reference(argument, ctypes.c_double)] * count
+            )
+        elif len(argument) == count and argument.flags.c_contiguous and argument.dtype.char in "di":
+            first, step = argument.ctypes.data, argument[0].nbytes
+            columns.append(range(first, first + count * step, step))
+        else:
+            raise TypeError(f"{name} needs C-contiguous stacks of {count} float64 arrays")
+    list(map(_routine("d" + name, len(columns)), *columns))
 
 
 def check_shape(array: np.ndarray, *shape: int) -> None:

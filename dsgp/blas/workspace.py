@@ -29,6 +29,9 @@ class Workspace:
     return for speed. Unless `both` is set, a kernel need not give gradients by its second
     argument. `memo` keeps what a kernel derives from its first argument, so give one only if that
     argument is the same in every call. With a `device`, the matrices lie in its memory.
+
+    While `set_size` is above 0, both of a kernel's arguments are the same sets of that many rows,
+    laid end to end. Its matrix is then a stack: each set's own square matrix, one under another.
     """
 
     def __init__(
@@ -41,6 +44,7 @@ class Workspace:
         device: Device | None = None,
     ) -> None:
         self.dtype, self.tolerance, self.both = np.dtype(dtype), tolerance, both
+        self.set_size = 0
         self._buffers: list[np.ndarray] | None = None
         self._used = 0
         self._memo, self._device = memo, device
@@ -88,6 +92,10 @@ class Workspace:
             buffers[used : used + 1] = [raw[-raw.ctypes.data % _CACHE_LINE :]]
         self._used += 1
         return np.ndarray(shape, dtype, buffers[used])
+
+    def stack(self, count: int, rows: int, columns: int) -> np.ndarray:
+        """An uninitialised stack of `count` matrices."""
+        return self.array((count * rows, columns)).reshape(count, rows, columns)
 
     def adopt(self, matrix: np.ndarray) -> np.ndarray:
         """The matrix, or a copy if it is not C-ordered, writeable, in this precision and here."""

@@ -75,7 +75,7 @@ class Kernel(Parameterised):
     def __init_subclass__(cls) -> None:
         records.register(cls)
         short_cuts = "one_sided", "against", "shift_invariant", "constant_variance", "peel"
-        derived = "diagonal", "derivative", "features"
+        derived = "diagonal", "derivative", "features", "takes_stacks"
         drop_outdated(cls, Kernel, ("matrix", "cross"), short_cuts + derived)
         drop_outdated(cls, Kernel, ("diagonal", "variances"), ("against", "peel"))
 
@@ -160,6 +160,11 @@ class Kernel(Parameterised):
         """Whether it finds its parameters' gradients without those by its second argument."""
         return False
 
+    @property
+    def takes_stacks(self) -> bool:
+        """Whether `matrix` heeds `space.set_size`. If not, it is called for one set at a time."""
+        return False
+
     # What a model calls, on all the columns of the data.
 
     def cross(self, a: np.ndarray, b: np.ndarray, space: Workspace) -> tuple[np.ndarray, Backward]:
@@ -173,6 +178,17 @@ class Kernel(Parameterised):
             return Gradients(parameters, self.widen(da, a.shape[1]), self.widen(db, b.shape[1]))
 
         return value, widened
+
+    def stacked(self, x: np.ndarray, size: int, space: Workspace) -> tuple[np.ndarray, Backward]:
+        """For x made of sets of `size` rows: each set's own matrix, as (sets * size, size).
+
+        The weights of each set must be symmetric.
+        """
+        space.set_size = size
+        try:
+            return self.cross(x, x, space)
+        finally:
+            space.set_size = 0
 
     def variances(self, x: np.ndarray) -> tuple[np.ndarray, DiagonalBackward]:
         """`diagonal`, on all the columns."""
@@ -306,9 +322,25 @@ class Kernel(Parameterised):
     def _checked_matrix(
         self, a: np.ndarray, b: np.ndarray, space: Workspace
     ) -> tuple[np.ndarray, Backward]:
+        if space.set_size and not self.takes_stacks:
+            return self._set_by_set(a, space)
         value, backward = self.matrix(a, b, space)
-        self._check_shape("matrix", value, (len(a), len(b)))
+        self._check_shape("matrix", value, (len(a), space.set_size or len(b)))
         return space.adopt(value), backward
+
+    def _set_by_set(self, x: np.ndarray, space: Workspace) -> tuple[np.ndarray, Backward]:
+        size, space.set_size = space.set_size, 0
+        sets = x.reshape(-1, size, x.shape[1])
+        values, backwards = zip(*(self._checked_matrix(a, a, space) for a in sets), strict=True)
+        space.set_size = size
+
+        def backward(weights: np.ndarray) -> Gradients:
+            each = zip(backwards, weights.reshape(-1, size, size), strict=True)
+            found, by_sets, _ = zip(*(back(own) for back, own in each), strict=True)
+            by_x = np.vstack(by_sets)
+            return Gradients({name: sum(g[name] for g in found) for name in found[0]}, by_x, by_x)
+
+        return np.concatenate(values, out=space.array((len(x), size))), backward
 
     def _checked_features(self, features: Features, count: int, x: np.ndarray) -> np.ndarray:
         value = features(self.own(x))

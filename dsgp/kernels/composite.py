@@ -43,6 +43,10 @@ class _Pair(Kernel):
         return self.k1.one_sided and self.k2.one_sided
 
     @property
+    def takes_stacks(self) -> bool:
+        return True
+
+    @property
     def constant_variance(self) -> bool:
         return self.k1.constant_variance and self.k2.constant_variance
 

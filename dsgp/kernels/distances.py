@@ -191,5 +191,60 @@ class PointDistances(Distances):
         return _clipped(result, factor, offset, far)
 
 
+class StackedDistances(Distances):
+    """r2 within each of B sets of n rows, as (B n, n), by expanding the square.
+
+    Each set is measured from one of its own rows, so |u| is only as large as the set is wide.
+    """
+
+    def __init__(self, x: np.ndarray, lengths: Any, space: Workspace) -> None:
+        size, width = space.set_size, x.shape[1]
+        sets = x.reshape(-1, size, width).transpose(0, 2, 1)
+        self.space, self._scale = space, np.ones(width) / lengths
+        #: (B, D + 2, n): u, 1 and |u|^2.
+        self._right = space.stack(len(sets), width + 2, size)
+        u = self._right[:, :-2]
+        np.subtract(sets, sets[:, :, [(size - 1) // 2]], out=u, casting="same_kind")
+        u *= self._scale[:, None].astype(u.dtype)
+        self._right[:, -2] = 1
+        self._max_norms = np.einsum("bdn,bdn->bn", u, u, out=self._right[:, -1]).max(axis=1)
+        self._max_norm = float(self._max_norms.max())
+        #: Whether the workspace tolerates the expansion's error.
+        self.accurate = self._max_norm * _EPS[space.dtype] < space.tolerance
+
+    def squared(
+        self,
+        factor: float = 1.0,
+        offset: float = 0.0,
+        *,
+        far: float = np.inf,
+        signed: bool = False,
+        exact: bool = False,
+    ) -> np.ndarray:
+        right, (count, terms, size) = self._right, self._right.shape
+        left = np.multiply(right, -2 * factor, out=self.space.stack(count, terms, size))
+        left[:, -2], left[:, -1] = offset + factor * right[:, -1], factor
+        stack = np.matmul(left.transpose(0, 2, 1), right, out=self.space.stack(count, size, size))
+        result = stack.reshape(-1, size)
+        if exact:  # the expansion's error matters only where the points are close
+            close = (stack - offset) / factor if factor != 1 or offset else stack
+            places = np.flatnonzero(close <= _CLOSE * self._max_norms[:, None, None])
+            b, i, j = np.unravel_index(places, stack.shape)
+            gaps = right[b, :-2, i] - right[b, :-2, j]
+            np.put(result, places, offset + factor * np.einsum("ij,ij->i", gaps, gaps))
+        if (signed or exact) and 4 * self._max_norm <= far:
+            return result
+        return _clipped(result, factor, offset, far)
+
+    def backward(self, weights: np.ndarray, factor: float) -> DistanceGradients:
+        """The weights of each set must be symmetric."""
+        (count, terms, size), u = self._right.shape, self._right[:, :-2]
+        sums = self._right[:, :-1] @ weights.reshape(count, size, size)
+        du = u * sums[:, -1:] - sums[:, :-1]
+        by_scale = 2 * np.einsum("bdn,bdn->bd", u, du).sum(axis=0, dtype=float)
+        dx = (du * (2 * factor * self._scale[:, None])).transpose(0, 2, 1).reshape(-1, terms - 2)
+        return DistanceGradients(dx, dx, -2 * factor * by_scale, float(sums[:, -1].sum()))
+
+
 def _clipped(result: np.ndarray, factor: float, offset: float, far: float) -> np.ndarray:
     return result.clip(*sorted((offset, offset + factor * far)), out=result)

@@ -19,7 +19,7 @@ from dsgp.kernels.base import (
     RowEvaluator,
     drop_outdated,
 )
-from dsgp.kernels.distances import Distances, PointDistances, ScaledPoints
+from dsgp.kernels.distances import Distances, PointDistances, ScaledPoints, StackedDistances
 from dsgp.kernels.lengthscales import Lengthscaled
 from dsgp.kernels.parameters import Values
 
@@ -65,8 +65,15 @@ class Stationary(Lengthscaled):
     def one_sided(self) -> bool:
         return True
 
+    @property
+    def takes_stacks(self) -> bool:
+        return True
+
     def matrix(self, a: np.ndarray, b: np.ndarray, space: Workspace) -> tuple[np.ndarray, Backward]:
-        distances = Distances(self._scaled(a, space), b, space)
+        if not space.set_size:
+            distances = Distances(self._scaled(a, space), b, space)
+        elif not (distances := StackedDistances(a, self.input_lengthscales, space)).accurate:
+            return self._set_by_set(a, space)
         value, slope, factor, others = self.profile(distances, space)
 
         def backward(weights: np.ndarray) -> Gradients:

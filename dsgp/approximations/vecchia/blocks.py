@@ -1,12 +1,15 @@
 """Blocks of nearby rows in a random order, each with its context: the nearest earlier rows."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from dsgp.approximations.vecchia.geometry import cells, squared_distances
+from dsgp.approximations.vecchia.prior import stacks
 from dsgp.rows import Rows
 
 #: A block has about as many rows as its context, within these limits. A context has no more than
@@ -30,6 +33,23 @@ class Blocks:
     @property
     def n_own(self) -> int:
         return sum(stop - own for _, own, stop in self.bounds)
+
+    @cached_property
+    def own(self) -> np.ndarray:
+        """The positions of the blocks' own rows."""
+        return np.concatenate([np.arange(own, stop) for _, own, stop in self.bounds])
+
+    @cached_property
+    def stacks(self) -> list[tuple[np.ndarray, int]]:
+        """Blocks of one shape: the (B, n) positions of their rows, and their contexts' length."""
+        starts = defaultdict(list)
+        for start, own, stop in self.bounds:
+            starts[stop - start, own - start].append(start)
+        return [
+            (np.add.outer(firsts[some], np.arange(size)), n_context)
+            for (size, n_context), firsts in starts.items()
+            for some in stacks(len(firsts), size)
+        ]
 
     @property
     def flops(self) -> float:
@@ -70,6 +90,7 @@ def block_groups(
         return candidates[_least(distances, n_context)]
 
     chosen = rng.permutation(len(blocks))[: math.ceil(min(most_rows / block_rows, len(blocks)))]
+    chosen = chosen[np.argsort(sizes[chosen], kind="stable")]  # so that a group has few shapes
     n_groups = math.ceil(len(chosen) * (block_rows + min(n_context, len(rows))) / _GROUP_ROWS)
     for group in np.array_split(chosen, min(n_groups, len(chosen))):
         pieces = [piece for i in group for piece in (context(i), blocks[i])]

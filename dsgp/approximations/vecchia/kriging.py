@@ -1,5 +1,6 @@
 """The residual process at a batch of rows, given each row's own neighbours."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
@@ -7,14 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from dsgp.approximations.vecchia.neighbours import Neighbours
-from dsgp.approximations.vecchia.prior import Prior
+from dsgp.approximations.vecchia.prior import Prior, stacks
 from dsgp.blas import Workspace
 from dsgp.blas.batched import CholeskyStack, SharedCholesky
 
-#: The sizes of group that are tried after 1. A group's rows share one call of the kernel.
-_GROUP_SIZES = (4, 16, 64, 256)
-#: A call of the kernel costs as much as this many entries, and an entry as much as copying two.
-_CALL_ENTRIES, _COPY_COST = 20_000, 0.5
+#: From some of the rows, the factors of their R_N, their (n, k) r and their (n,) d, to results.
+Use = Callable[[slice, Any, np.ndarray, np.ndarray], tuple[np.ndarray, ...]]
 
 
 class Kriging:
@@ -28,27 +27,29 @@ class Kriging:
         self.x = np.vstack([self.neighbours.x, x])
         self.points, self.own = prior.points(self.x), slice(len(self.neighbours), None)
         self.noise = prior.noise(self.neighbours)[0]
-        self.factors, r, d = prior.with_nugget(partial(self._factorise, len(x)))
-        self._whitened_r = self.factors.solve(r)
-        #: (n,) d - r'w: the variance of the residual, given the neighbours.
-        self.variance = np.maximum(d - np.einsum("ij,ij->i", self._whitened_r, self._whitened_r), 0)
+        #: (n, k + 1) positions among the points: each row's neighbours, then the row.
+        self._sets = np.column_stack([self.index, len(self.neighbours) + np.arange(len(x))])
         global_mean = self.points.features @ m
-        errors = self.neighbours.y - global_mean[: len(self.neighbours)]
-        #: (n, k) each neighbour's residual, standardised given those that are farther away.
-        self.z = self.factors.solve(errors[self.index])
-        self.mean = global_mean[self.own] + np.einsum("ij,ij->i", self._whitened_r, self.z)
+        #: (n, k) the neighbours' residuals.
+        self.errors = (self.neighbours.y - global_mean[: len(self.neighbours)])[self.index]
+        #: (n, k) w; (n, k) each neighbour's residual, standardised given those that are farther
+        #: away; and (n,) d - r'w, the variance of the row's residual given its neighbours.
+        self.weights, self.z, self.variance = self._with_factors(self._kriged)
+        self.mean = global_mean[self.own] + np.einsum("ij,ij->i", self.weights, self.errors)
 
-    @cached_property
-    def weights(self) -> np.ndarray:
-        """(n, k)."""
-        return self.factors.solve(self._whitened_r, transpose=True)
+    def solve(self, b: np.ndarray) -> np.ndarray:
+        """R_N^-1 b for each row of the (n, k) b. The factors are too large to keep."""
+
+        def solved(rows: slice, factors: Any, *_: np.ndarray) -> tuple[np.ndarray]:
+            return (factors.solve(factors.solve(b[rows]), transpose=True),)
+
+        return self._with_factors(solved)[0]
 
     @cached_property
     def error_operator(self) -> sparse.csr_array:
         """(n, points): from values at the points, each row's own less its neighbours' weighted."""
-        n = len(self.index)
-        columns = np.column_stack([self.index, len(self.neighbours) + np.arange(n)])
-        return self.operator(np.column_stack([-self.weights, np.ones(n)]), columns)
+        ones = np.ones(len(self.index))
+        return self.operator(np.column_stack([-self.weights, ones]), self._sets)
 
     @cached_property
     def h(self) -> np.ndarray:
@@ -64,30 +65,34 @@ class Kriging:
         shape = len(values), len(self.x)
         return sparse.csr_array((values.ravel(), columns.ravel(), starts), shape=shape)
 
-    def _factorise(self, n: int, nugget: float) -> tuple[CholeskyStack, np.ndarray, np.ndarray]:
-        """The factors of R_N, and r and d, from the covariance of each row with its neighbours."""
-        k = self.index.shape[1]
-        members = np.column_stack([self.index, len(self.neighbours) + np.arange(n)])
-        noise = np.append(self.noise + nugget, np.zeros(n))
-        stack, r, d = np.empty((n, k, k)), np.empty((n, k)), np.empty(n)
-        size = _group_size(members)
-        with self.prior.workspace(self.points) as space:
-            for start in range(0, n, size):
-                group = slice(start, start + size)
-                joint = self._joint(members[group], noise, space)
-                stack[group], r[group], d[group] = joint[:, :k, :k], joint[:, :k, k], joint[:, k, k]
-        return CholeskyStack(stack), r, d
+    def _kriged(
+        self, rows: slice, factors: Any, r: np.ndarray, d: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        whitened = factors.solve(r)
+        variance = np.maximum(d - np.einsum("ij,ij->i", whitened, whitened), 0)
+        return factors.solve(whitened, transpose=True), factors.solve(self.errors[rows]), variance
 
-    def _joint(self, members: np.ndarray, noise: np.ndarray, space: Workspace) -> np.ndarray:
-        """For (g, k + 1) points, their (g, k + 1, k + 1) covariances."""
+    def _with_factors(self, use: Use) -> list[np.ndarray]:
+        """The results of `use` for all the rows."""
+        noise = np.append(self.noise, np.zeros(len(self.index)))
+        with self.prior.workspace(self.points) as space:
+            found = [
+                use(rows, *self.prior.with_nugget(partial(self._factorise, rows, noise, space)))
+                for rows in self._stacks()
+            ]
+        return [np.concatenate(results) for results in zip(*found, strict=True)]
+
+    def _stacks(self) -> list[slice]:
+        return stacks(*self._sets.shape)
+
+    def _factorise(
+        self, rows: slice, noise: np.ndarray, space: Workspace, nugget: float
+    ) -> tuple[Any, np.ndarray, np.ndarray]:
+        """The factors of R_N, and r and d, from the covariance of each row with its neighbours."""
         space.reset()
-        if len(members) == 1:
-            index = members[0]
-            return self.prior.residual_covariance(self.points, index, noise[index], space)[0][None]
-        index, places = np.unique(members, return_inverse=True)
-        r = self.prior.residual_covariance(self.points, index, noise[index], space)[0]
-        places = places.reshape(members.shape)
-        return r.take(places[:, :, None] * len(index) + places[:, None, :])
+        sets, k = self._sets[rows], self.index.shape[1]
+        joint = self.prior.residual_covariances(self.points, sets, noise[sets] + nugget, space)[0]
+        return CholeskyStack(joint, k), joint[:, :k, k], joint[:, k, k] - nugget
 
 
 class SharedKriging(Kriging):
@@ -97,24 +102,12 @@ class SharedKriging(Kriging):
         index = np.broadcast_to(np.arange(len(neighbours.rows)), neighbours.index.shape)
         super().__init__(prior, m, x, Neighbours(neighbours.rows, index))
 
-    def _factorise(self, n: int, nugget: float) -> tuple[Any, np.ndarray, np.ndarray]:
-        k, noise = len(self.neighbours), np.append(self.noise + nugget, np.zeros(n))
-        space = self.prior.workspace(self.points)
-        joint = self.prior.residual_covariance(self.points, slice(None), noise, space)[0]
-        return SharedCholesky(joint[:k, :k].copy()), joint[k:, :k], joint.diagonal()[k:]
+    def _stacks(self) -> list[slice]:
+        return [slice(None)]
 
-
-def _group_size(members: np.ndarray) -> int:
-    """The size of group that makes the fewest kernel entries a row, judged on the first group."""
-
-    def cost(size: int) -> float:
-        group = members[:size]
-        copied = _COPY_COST * members.shape[1] ** 2 * (size > 1)
-        return (len(np.unique(group)) ** 2 + _CALL_ENTRIES) / len(group) + copied
-
-    best = 1
-    for size in _GROUP_SIZES[: 0 if len(members) == 1 else None]:
-        if cost(size) > cost(best):
-            break
-        best = size
-    return best
+    def _factorise(
+        self, rows: slice, noise: np.ndarray, space: Workspace, nugget: float
+    ) -> tuple[Any, np.ndarray, np.ndarray]:
+        k, everyone = len(self.neighbours), np.arange(len(self.x))[None]
+        joint = self.prior.residual_covariances(self.points, everyone, noise + nugget, space)[0][0]
+        return SharedCholesky(joint[:k, :k].copy()), joint[:k, k:].T, joint.diagonal()[k:] - nugget

@@ -1,5 +1,6 @@
 """Each row's nearest training rows, found exactly across the edges of tiles."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
@@ -19,8 +20,8 @@ _CACHE_BYTES = 96 * 2**20
 _BRUTE_DIMENSION = 7
 #: The distances that are held at once by a search without a tree.
 _BRUTE_VALUES = 2**18
-#: A batch of rows has about this many entries in its neighbours' covariances, and this many rows.
-_BATCH_ENTRIES, _BATCH_ROWS = 2**20, 512
+#: A batch has at most this many rows, pairs of a row and a neighbour, and values at its neighbours.
+_BATCH_ROWS, _BATCH_PAIRS, _BATCH_VALUES = 2048, 2**18, 2**22
 
 
 class Neighbours(NamedTuple):
@@ -58,27 +59,27 @@ _searched = Cache(limit=lambda: _CACHE_BYTES, size=lambda tile: tile.nbytes)
 
 
 def batches(
-    tiling: Tiling, x: np.ndarray, k: int, shared: bool = False
+    tiling: Tiling, x: np.ndarray, k: int, width: int
 ) -> Iterator[tuple[np.ndarray, Neighbours]]:
     """The positions of some rows of x that lie together, and their k nearest training rows.
 
-    The batches follow the tiles' order, so that each tile is read about once. If one factor is
-    `shared` by all the rows of a batch, a batch can be long.
+    The batches follow the tiles' order, so that each tile is read about once. The caller
+    keeps `width` values for each neighbour.
     """
     points, k = tiling.space(x), min(k, tiling.n_rows)
-    most = min(max(_BATCH_ENTRIES // (k + 1) ** 2, 4), _BATCH_ROWS)
-    if shared:
-        most = max(_BATCH_ROWS, k)
+    pairs = _BATCH_PAIRS
+    if tiling.n_rows * width > _BATCH_VALUES:
+        pairs = min(pairs, _BATCH_VALUES // width)
+    most = min(max(pairs // (k + 1), k if k == tiling.n_rows else 4), _BATCH_ROWS)
     if len(x) == 1:
         yield np.zeros(1, int), nearest(tiling, points, k)
         return
     homes = tiling.nearest_tile(points)
     order = np.argsort(homes, kind="stable")
     for members in np.split(order, np.flatnonzero(np.diff(homes[order])) + 1):
-        if len(members) > 1:  # so that rows which follow one another share many neighbours
-            members = members[np.concatenate(cells(points[members], 4))]
-        for start in range(0, len(members), most):
-            batch = members[start : start + most]
+        # Rows that lie together share many neighbours, and search the same branches of a tree.
+        members = members[np.concatenate(cells(points[members], 16))]
+        for batch in np.array_split(members, math.ceil(len(members) / most)):
             yield batch, nearest(tiling, points[batch], k)
 
 

@@ -84,8 +84,11 @@ class VecchiaPosterior(Posterior):
         """For each batch of nearby rows: their positions in x, and their kriging."""
         shared = self.n_neighbors >= self.tiling.n_rows
         kind = SharedKriging if shared else Kriging
-        for batch, neighbours in batches(self.tiling, x, self.n_neighbors, shared):
+        for batch, neighbours in self._batches(x, self.n_neighbors):
             yield batch, kind(self.prior, self._m, x[batch], neighbours)
+
+    def _batches(self, x: np.ndarray, k: int) -> Iterator[tuple[np.ndarray, Neighbours]]:
+        return batches(self.tiling, x, k, x.shape[1] + self.prior.n_features)
 
     def by_row(self, x: np.ndarray, result: Callable[[Kriging], np.ndarray]) -> np.ndarray:
         """`result` of each batch, in the order of x."""
@@ -148,7 +151,7 @@ class VecchiaPosterior(Posterior):
         If `strict`, a row that is not among the training rows is refused.
         """
         pieces, k = [], self.n_neighbors
-        for batch, neighbours in batches(self.tiling, rows.x, k + 1):
+        for batch, neighbours in self._batches(rows.x, k + 1):
             own = rows.take(batch)
             others, found = _without_own(own, neighbours, strict)
             kriging = Kriging(self.prior, self._m, own.x, others)
@@ -167,7 +170,7 @@ class VecchiaPosterior(Posterior):
         Of the training rows around the shore, it is given the half that are farthest from it.
         """
         pieces, space = [], self.tiling.space
-        for batch, (rows, index) in batches(self.tiling, shores, 2 * self.n_neighbors):
+        for batch, (rows, index) in self._batches(shores, 2 * self.n_neighbors):
             distances = np.sum((space(rows.x)[index] - space(x[batch])[:, None]) ** 2, axis=2)
             index = np.take_along_axis(index, np.argsort(-distances), 1)[:, : self.n_neighbors]
             kriging = Kriging(self.prior, self._m, x[batch], Neighbours(rows, index))
@@ -219,7 +222,7 @@ class VecchiaPosterior(Posterior):
     def _slopes(self, kriging: Kriging) -> np.ndarray:
         """The mean is k_N*'alpha + (m - V_N alpha)'v + beta'phi, with alpha = R_N^-1 e_N."""
         prior, size, x = self.prior, self.prior.n_inducing, kriging.x[kriging.own]
-        alpha = kriging.operator(kriging.factors.solve(kriging.z, transpose=True), kriging.index)
+        alpha = kriging.operator(kriging.solve(kriging.errors), kriging.index)
         on_inducing = (self._m[:size] - alpha @ kriging.points.v) @ prior.basis.whiten
         slopes = np.empty(x.shape)
         for rows, used, centres in self._slope_groups(kriging):
@@ -243,10 +246,10 @@ class VecchiaPosterior(Posterior):
             residual = found.slope[size:].T - v[rows] @ kriging.points.v[used].T
             r[rows] = np.take_along_axis(residual, np.searchsorted(used, kriging.index[rows]), 1)
             d[rows] = found.curvature - np.sum(v[rows] ** 2, axis=1)
-        whitened = kriging.factors.solve(r)
-        weights = kriging.operator(kriging.factors.solve(whitened, transpose=True), kriging.index)
+        solved = kriging.solve(r)
+        weights = kriging.operator(solved, kriging.index)
         own = np.hstack([v, np.tile(direction @ prior.trend.matrix, (len(x), 1))])
-        local = np.maximum(d - np.sum(whitened**2, axis=1), 0)
+        local = np.maximum(d - np.sum(solved * r, axis=1), 0)
         return local + self.global_variance(own - weights @ kriging.points.features)
 
     def _slope_groups(self, kriging: Kriging) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:

@@ -4,6 +4,7 @@ f(x) = v'u + phi'beta + the residual, where v = L^-1 k as in the sparse model an
 basis. The residual's covariance is K - V'V.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,12 +12,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from dsgp import blas
 from dsgp.approximations.basis import Basis, Parameters
 from dsgp.approximations.trend_basis import TrendBasis
 from dsgp.blas import Workspace
+from dsgp.blas.batched import subtract_grams
 from dsgp.kernels import Kernel
 from dsgp.kernels.base import Backward, SplitBackward, Values
+from dsgp.passes.layout import even_cuts
 from dsgp.rows import Rows
 
 T = TypeVar("T")
@@ -24,6 +26,14 @@ T = TypeVar("T")
 #: Shares of the prior variance that are added in turn to the diagonal of a residual covariance
 #: that rounding has left indefinite.
 _NUGGETS = (0.0, 1e-13, 1e-11, 1e-9)
+#: A stack of covariances has about this many entries: few for the cache, but many for the GIL.
+_STACK_ENTRIES = 2**18
+
+
+def stacks(count: int, size: int) -> list[slice]:
+    """How to cut this many sets of `size` points into stacks that are computed at once."""
+    pieces = min(math.ceil(count * size**2 / _STACK_ENTRIES), count)
+    return [slice(*cut) for cut in even_cuts(count, pieces)]
 
 
 class Points(NamedTuple):
@@ -89,20 +99,22 @@ class Prior:
             v = k.T @ self.basis.whiten.T
         return Points(kernel, u[size:], v, np.hstack([v, self.trend(x)]), backward, pullback)
 
-    def residual_covariance(
-        self, points: Points, index: Any, noise: Any, space: Workspace, *, gradient: bool = False
+    def residual_covariances(
+        self, points: Points, sets: np.ndarray, noise: Any, space: Workspace, gradient: bool = False
     ) -> tuple[np.ndarray, Backward]:
-        """R = K - V'V + diag(noise) for some of the points, and the kernel's backward function.
+        """R = K - V'V + diag(noise) for (B, n) sets of the points, and the kernel's backward.
 
-        Without `gradient`, R overwrites the kernel's matrix.
+        R is (B, n, n), with only its upper triangles set. Without `gradient`, it overwrites the
+        kernel's matrix.
         """
-        u = points.u[index]
-        k, backward = points.kernel.cross(u, u, space)
-        r = space.copy(k) if gradient else k
+        count, size = sets.shape
+        k, backward = points.kernel.stacked(points.u.take(sets.ravel(), axis=0), size, space)
+        r = (space.copy(k) if gradient else k).reshape(count, size, size)
         if self.n_inducing:
-            v = points.v[index]
-            blas.gemm(r, -v, v)
-        return blas.add_to_diagonal(r, noise), backward
+            v = space.stack(count, size, self.n_inducing)
+            subtract_grams(r, points.v.take(sets, axis=0, out=v, mode="clip"))
+        r.reshape(count, -1)[:, :: size + 1] += noise
+        return r, backward
 
     def with_nugget(self, factorise: Callable[[float], T]) -> T:
         """`factorise(nugget)` for the least nugget at which it does not raise LinAlgError."""

@@ -15,6 +15,7 @@ from dsgp.approximations.basis import Basis, k_mm_gradients
 from dsgp.approximations.vecchia.blocks import Blocks
 from dsgp.approximations.vecchia.prior import Points, Prior
 from dsgp.blas import Workspace
+from dsgp.blas.batched import CholeskyStack
 from dsgp.kernels.base import Backward, Values
 from dsgp.kernels.parameters import prefixed
 from dsgp.sums import Sums, added
@@ -81,11 +82,11 @@ def first_pass(prior: Prior, blocks: Blocks) -> BlockSums:
     columns = np.column_stack([points.features, rows.y])
     whitened, log_norm = [], _repeats(prior, blocks)[0]
     with prior.workspace(points) as space:
-        for start, own, stop in blocks.bounds:
-            factor = prior.with_nugget(partial(_factor, prior, points, s, start, stop, space))[0]
-            solved = blas.solve_upper(factor, columns[start:stop], transpose=True)
-            whitened.append(solved[own - start :])
-            log_norm += _log_norm(factor, own - start)
+        for sets, n_context in blocks.stacks:
+            factors = prior.with_nugget(partial(_factors, prior, points, s, sets, space))[0]
+            solved = factors.solve_columns(columns.take(sets, axis=0))[:, n_context:]
+            whitened.append(solved.reshape(-1, columns.shape[1]))
+            log_norm += _log_norm(factors, n_context)
     stacked = np.concatenate(whitened)
     gram = stacked.T @ stacked
     square = gram.diagonal()[size:].copy()
@@ -106,20 +107,19 @@ def second_pass(
     log_density, by_repeats = _repeats(prior, blocks)
     log_density *= n_targets
     with prior.workspace(points) as space:
-        for start, own, stop in blocks.bounds:
-            block, n_context = slice(start, stop), own - start
-            factorise = partial(_factor, prior, points, s, start, stop, space, gradient=True)
-            factor, backward = prior.with_nugget(factorise)
-            whitened = blas.solve_upper(factor, q[block], transpose=True)
-            square = np.sum(whitened[n_context:, :n_targets] ** 2)
-            log_density += n_targets * _log_norm(factor, n_context) - square / 2
+        for sets, n_context in blocks.stacks:
+            factorise = partial(_factors, prior, points, s, sets, space, gradient=True)
+            factors, backward = prior.with_nugget(factorise)
+            whitened = factors.solve_columns(q.take(sets, axis=0))
+            square = np.sum(whitened[:, n_context:, :n_targets] ** 2)
+            log_density += n_targets * _log_norm(factors, n_context) - square / 2
 
-            g, a = _derivative_by_k(factor, whitened, n_context, n_targets, space)
-            by_s[block] = g.diagonal()
+            g, a = _derivative_by_k(factors, whitened, n_context, n_targets, space)
+            by_s[sets] = g.diagonal(axis1=1, axis2=2)
             if size:  # dF/dV = (m e' - B^-1 V) W'W - 2 V G
-                by_v[block] = a @ np.hstack([m[:size], -scaled_factor]).T - 2 * g @ points.v[block]
-            found = backward(g)
-            inner, by_u[block] = added(inner, found.parameters), 2 * found.a
+                by_v[sets] = a @ np.hstack([m[:size], -scaled_factor]).T - 2 * g @ points.v[sets]
+            found = backward(g.reshape(sets.size, -1))
+            inner, by_u[sets.ravel()] = added(inner, found.parameters), 2 * found.a
 
     if points.cross_backward:  # dF/dK_mS = L^-T dF/dV
         found = points.cross_backward(prior.basis.whiten.T @ by_v.T)
@@ -154,57 +154,51 @@ def differentiate(prior: Prior, reduce: Any, n_targets: int = 1) -> tuple[float,
 
 
 def _derivative_by_k(
-    factor: np.ndarray, whitened: np.ndarray, n_context: int, n_targets: int, space: Workspace
+    factors: CholeskyStack, whitened: np.ndarray, n_context: int, n_targets: int, space: Workspace
 ) -> tuple[np.ndarray, np.ndarray]:
-    """G = dF/dK_SS = (a'a + a'p + p'a - P W'W) / 2, and a', from `whitened` = U^-T Q'.
+    """Each block's G = dF/dK_SS = (a'a + a'p + p'a - P W'W) / 2, and a', from U^-T Q'.
 
     Here a = Q W'W and p = Q W0'W0, where W0 is the context's rows of U^-T.
     """
-    (n, width), n_own = whitened.shape, len(whitened) - n_context
-    w = space.array((n, n_own))
-    w[:n_context], w[n_context:] = 0, np.eye(n_own)
-    blas.solve_upper(factor, w)  # W'
-    a, p = w @ whitened[n_context:], np.zeros((n, width))
-    p[:n_context] = blas.solve_upper(factor, whitened[:n_context])
-    left, right = (space.array((n, 2 * width + n_own)) for _ in range(2))
-    np.concatenate([a + p, a, w], axis=1, out=left)
-    right[:, :width], right[:, width : 2 * width] = a / 2, p / 2
-    np.multiply(w, -n_targets / 2, out=right[:, 2 * width :])
-    return np.matmul(left, right.T, out=space.array((n, n))), a
+    count, n, width = whitened.shape
+    own, context, n_own = slice(n_context, None), slice(n_context), n - n_context
+    left = space.stack(count, n, 2 * width + n_own)
+    a, p, w = np.split(left, [width, 2 * width], axis=2)
+    left.fill(0)
+    a[:, own], p[:, context] = whitened[:, own], whitened[:, context]
+    w[:, range(n_context, n), range(n_own)] = 1
+    factors.solve_columns(left, transpose=True)  # now a', p' and W'
+    right = np.multiply(left, -n_targets / 2, out=space.stack(*left.shape))
+    right[:, :, :width], right[:, :, width : 2 * width] = (a + p) / 2, a / 2
+    return np.matmul(left, right.transpose(0, 2, 1), out=space.stack(count, n, n)), a
 
 
-def _factor(
+def _factors(
     prior: Prior,
     points: Points,
     s: np.ndarray,
-    start: int,
-    stop: int,
+    sets: np.ndarray,
     space: Workspace,
     nugget: float,
     gradient: bool = False,
-) -> tuple[np.ndarray, Backward]:
-    """Start a new block in `space`, with its U."""
+) -> tuple[CholeskyStack, Backward]:
+    """Start a new stack of blocks in `space`, with their U."""
     space.reset()
-    block = slice(start, stop)
-    r, backward = prior.residual_covariance(
-        points, block, s[block] + nugget, space, gradient=gradient
-    )
-    return blas.cholesky_upper(r), backward
+    r, backward = prior.residual_covariances(points, sets, s[sets] + nugget, space, gradient)
+    return CholeskyStack(r, sets.shape[1]), backward
 
 
 def _repeats(prior: Prior, blocks: Blocks) -> tuple[float, Values]:
     """The log density of w equal rows less that of their mean, summed; and its gradients."""
     if blocks.rows.weight is None:
         return 0.0, {}
-    rows = blocks.rows.take(
-        np.concatenate([np.arange(own, stop) for _, own, stop in blocks.bounds])
-    )
+    rows = blocks.rows.take(blocks.own)
     (s, backward), w = prior.parameters.likelihood.noise(rows), rows.weighted(1.0)
     return -float(np.sum((w - 1) * np.log(2 * np.pi * s) + np.log(w))) / 2, backward(
         (1 - w) / (2 * s)
     )
 
 
-def _log_norm(factor: np.ndarray, n_context: int) -> float:
-    pivots = factor.diagonal()[n_context:]
-    return float(-np.log(pivots).sum() - len(pivots) * np.log(2 * np.pi) / 2)
+def _log_norm(factors: CholeskyStack, n_context: int) -> float:
+    pivots = factors.pivots[:, n_context:]
+    return float(-np.log(pivots).sum(dtype=float) - pivots.size * np.log(2 * np.pi) / 2)

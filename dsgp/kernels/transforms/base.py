@@ -60,6 +60,10 @@ class Transformed(Kernel):
     def constant_variance(self) -> bool:
         return self.inner.constant_variance
 
+    @property
+    def takes_stacks(self) -> bool:
+        return True
+
     def matrix(self, a: np.ndarray, b: np.ndarray, space: Workspace) -> tuple[np.ndarray, Backward]:
         origin = self.origin(a)
         (u, pull_a), (v, pull_b) = (self.transform(_less(x, origin)) for x in (a, b))

@@ -33,7 +33,7 @@ def best_power(trial: Trial, blocks: list[Blocks]) -> tuple[float, float]:
             [transform.forward(y) - transform.centre for transform in transforms]
         )
         columns.append(replace(group, rows=rows.replace(y=table)))
-        own = np.concatenate([y[first:stop] for _, first, stop in group.bounds])
+        own = y[group.own]
         jacobians += [transform.log_slope(own).sum() for transform in transforms]
     prior = Prior(trial.parameters, TrendBasis.of("constant", data.sample.x))
     tasks = Tasks(columns, sum(group.flops for group in columns), None, local=True)
