@@ -21,7 +21,6 @@ from dsgp.training.stages import Stage
 _RATE, _SHARE = 0.01, 0.1
 #: Adam's step grows to its full size over this many iterations.
 _WARM_UP = 20
-_DECAYS = np.array([[0.9], [0.99]])
 
 
 @dataclass
@@ -32,10 +31,12 @@ class Adam:
     last_step: np.ndarray
     moments: np.ndarray  # (2, len(x)): the running means of the gradient and of its square
     stuck: ClassVar[bool] = False
+    decays: ClassVar[np.ndarray] = np.array([[0.9], [0.99]])
 
     def climb(self, gradient: np.ndarray, rate: np.ndarray, iteration: int) -> None:
-        self.moments = _DECAYS * self.moments + (1 - _DECAYS) * np.array([gradient, gradient**2])
-        first, second = self.moments / (1 - _DECAYS**iteration)
+        decays = self.decays
+        self.moments = decays * self.moments + (1 - decays) * np.array([gradient, gradient**2])
+        first, second = self.moments / (1 - decays**iteration)
         self.last_step = rate * first / (np.sqrt(second) + 1e-12)
         self.x = self.x + self.last_step
 

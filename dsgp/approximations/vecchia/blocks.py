@@ -19,7 +19,7 @@ _SMALLEST, _LARGEST = 64, 128
 #: this many more for each direction in which the rows spread.
 _CANDIDATES, _CANDIDATES_PER_DIMENSION = 2, 1
 #: The blocks that share one call of the kernel's transforms hold about this many rows.
-_GROUP_ROWS = 2048
+GROUP_ROWS = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +64,7 @@ def block_groups(
     dimension: int,
     seed: int,
     most_rows: float = np.inf,
+    group_rows: int = GROUP_ROWS,
 ) -> Iterator[Blocks]:
     """All the rows as blocks, or a random choice of blocks that hold about `most_rows`.
 
@@ -91,7 +92,7 @@ def block_groups(
 
     chosen = rng.permutation(len(blocks))[: math.ceil(min(most_rows / block_rows, len(blocks)))]
     chosen = chosen[np.argsort(sizes[chosen], kind="stable")]  # so that a group has few shapes
-    n_groups = math.ceil(len(chosen) * (block_rows + min(n_context, len(rows))) / _GROUP_ROWS)
+    n_groups = math.ceil(len(chosen) * (block_rows + min(n_context, len(rows))) / group_rows)
     for group in np.array_split(chosen, min(n_groups, len(chosen))):
         pieces = [piece for i in group for piece in (context(i), blocks[i])]
         edges = np.cumsum([0, *map(len, pieces)]).tolist()

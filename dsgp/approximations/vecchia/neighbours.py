@@ -50,7 +50,7 @@ class _SearchableTile:
         step, found = max(_BRUTE_VALUES // len(self.rows), 16), []
         for start in range(0, len(points), step):
             squares = as_queries(points[start : start + step]) @ self._targets
-            near = np.argpartition(squares, k - 1, axis=1)[:, :k]
+            near = _least(squares, k)
             found.append(_nearest_first(np.take_along_axis(squares, near, axis=1), near, k))
         return np.vstack([squares for squares, _ in found]), np.vstack([near for _, near in found])
 
@@ -119,6 +119,26 @@ def nearest(tiling: Tiling, points: np.ndarray, k: int) -> Neighbours:
         rows.take(p - first) for rows, p, first in zip(searched, pieces, offsets, strict=False)
     ]
     return Neighbours(Rows.join(taken), index.reshape(best.shape))
+
+
+def _least(values: np.ndarray, k: int) -> np.ndarray:
+    """The (n, k) positions of the least in each row, in any order.
+
+    The columns are dealt into groups. The k least lie in the k groups whose own least are least, or
+    in the few columns that are left over.
+    """
+    n, width = values.shape
+    size = math.isqrt(width // (2 * k))
+    if size < 2:
+        return np.argpartition(values, k - 1, axis=1)[:, :k]
+    count = width // size
+    least = values[:, : size * count].reshape(n, size, count).min(axis=1)
+    groups = np.argpartition(least, k - 1, axis=1)[:, :k]
+    left_over = np.arange(size * count, width)
+    members = (groups[:, None] + count * np.arange(size)[:, None]).reshape(n, -1)
+    members = np.hstack([members, np.broadcast_to(left_over, (n, len(left_over)))])
+    candidates = values.take(members + width * np.arange(n)[:, None])
+    return np.take_along_axis(members, np.argpartition(candidates, k - 1, axis=1)[:, :k], axis=1)
 
 
 def _box_distances(low: np.ndarray, high: np.ndarray, *box: np.ndarray) -> np.ndarray:

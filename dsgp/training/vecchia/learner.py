@@ -1,17 +1,14 @@
 """Climbs the log density of some blocks, one run after another, with history and checkpoints."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsgp.approximations import Evaluation, Parameters, Posterior
+from dsgp.approximations import Parameters
 from dsgp.approximations.trend_basis import TrendBasis
 from dsgp.approximations.vecchia.blocks import Blocks
-from dsgp.approximations.vecchia.prior import Prior
-from dsgp.approximations.vecchia.two_pass import differentiate
 from dsgp.kernels import Hint
-from dsgp.passes import Tasks
 from dsgp.training.controls import Controls, Record, Status, iteration_record
 from dsgp.training.data import TrainingData
 from dsgp.training.parameter_vector import ParameterVector
@@ -20,6 +17,7 @@ from dsgp.training.run import Run
 from dsgp.training.settings import Settings
 from dsgp.training.stages import Stage
 from dsgp.training.starts import noise_floor
+from dsgp.training.vecchia.runs import BlockMinibatchRun, BlockProblem
 
 #: A fit usually evaluates about this many rows in all. It only scales the progress that is shown.
 _USUAL_ROWS = 1_000_000
@@ -31,19 +29,6 @@ class Fitted(NamedTuple):
     parameters: Parameters
     #: The log density per row, with the kernel's log prior.
     score: float
-
-
-@dataclass(frozen=True)
-class BlockProblem(Problem):
-    """The log density of fixed blocks, which are in the driver's memory."""
-
-    tasks: Tasks
-    trend: TrendBasis
-
-    def differentiate(
-        self, stage: Stage, parameters: Parameters, dtype: Any, previous: Posterior | None
-    ) -> Evaluation:
-        return Evaluation(*differentiate(Prior(parameters, self.trend), self.tasks.reduce), None)
 
 
 class Learner:
@@ -74,6 +59,7 @@ class Learner:
         hint: Hint,
         limits: tuple[int, float],
         trend: str = "zero",
+        kind: type[Run] = Run,
     ) -> Fitted:
         """`label` names the stage and the start. `limits` are the iterations and the tolerance."""
         self._count += 1
@@ -83,15 +69,16 @@ class Learner:
             self.last_gain = done["gain"]
             return Fitted(Parameters.from_record(done["parameters"]), done["score"])
         stage = self._stage(label[0], blocks, *limits)
-        tasks = Tasks(blocks, 2 * sum(group.flops for group in blocks), None, local=True)
+        if kind is BlockMinibatchRun:
+            stage = replace(stage, batch=stage.rows // len(blocks))
         basis = TrendBasis.of(trend, data.sample.x)
-        problem = BlockProblem(self.settings.approximation, data, start.jitter, 0.0, tasks, basis)
+        problem = BlockProblem(self.settings.approximation, data, start.jitter, 0.0, blocks, basis)
         if self._resumed:
-            run, self._resumed = Run.from_record(self._resumed), None
+            run, self._resumed = kind.from_record(self._resumed), None
         else:
             floor = noise_floor(stage.rows, hint.variance, start.prior_variance)
             vector = ParameterVector.at(start, hint, self.settings.held | {"inducing"}, floor)
-            run = Run.of(label[1], vector)
+            run = kind.of(label[1], vector)
         while not (outcome := self.interrupted or run.outcome(stage)):
             self._step(run, problem, stage)
         self.outcome, self.n_iter = outcome, max(run.iterations, int(run.optimiser.stuck))
@@ -122,7 +109,7 @@ class Learner:
         if controls.checkpoint:
             state = {"finished": self._finished, "run": run.to_record(), "history": self.history}
             controls.checkpoint.save(state)
-        self._rows_seen += stage.rows
+        self._rows_seen += stage.step_rows
         fraction = self._rows_seen / (self._rows_seen + _USUAL_ROWS + 2 * problem.data.n_rows)
         reached = run.score if np.isfinite(run.score) else None
         controls.show(Status(stage.name, stage.rows, reached, fraction))

@@ -9,7 +9,7 @@ import numpy as np
 from dsgp.approximations import Parameters
 from dsgp.approximations.trend_basis import TrendBasis
 from dsgp.approximations.vecchia import condition, local_only
-from dsgp.approximations.vecchia.blocks import Blocks, block_groups
+from dsgp.approximations.vecchia.blocks import GROUP_ROWS, Blocks, block_groups
 from dsgp.approximations.vecchia.geometry import SearchSpace
 from dsgp.approximations.vecchia.outliers import discount_outliers
 from dsgp.approximations.vecchia.posterior import Moments, VecchiaPosterior
@@ -56,6 +56,10 @@ class Pool:
     def is_small(self) -> bool:
         return len(self.dense) <= _SMALL
 
+    @property
+    def is_large_table(self) -> bool:
+        return not (self.is_map or self.is_small)
+
     @cached_property
     def held_out(self) -> Rows:
         return self.dense.take(slice(min(int(_HELD_OUT_SHARE * len(self.dense)), _HELD_OUT)))
@@ -82,7 +86,12 @@ class Pool:
         return SearchSpace.of(kernel, self.data.sample.x)
 
     def blocks(
-        self, kernel: Kernel, n_neighbors: int, most_rows: int, all_rows: bool
+        self,
+        kernel: Kernel,
+        n_neighbors: int,
+        most_rows: int,
+        all_rows: bool,
+        group_rows: int = GROUP_ROWS,
     ) -> list[Blocks]:
         """About `most_rows` rows as blocks. The held-out rows are among them only if `all_rows`.
 
@@ -106,7 +115,7 @@ class Pool:
                 continue
             rows, seed = rows.replace(y=rows.y - self.centre), self.data.seed
             groups += block_groups(
-                rows, space.of_rows(rows), n_neighbors, space.dimension, seed, share
+                rows, space.of_rows(rows), n_neighbors, space.dimension, seed, share, group_rows
             )
         return groups
 

@@ -12,17 +12,24 @@ from dsgp.training import inducing
 from dsgp.training.candidates import SHAPES, Candidate
 from dsgp.training.data import TrainingData
 from dsgp.training.kernel_words import kernel_words
+from dsgp.training.run import Run
 from dsgp.training.settings import Settings
 from dsgp.training.vecchia.learner import Learner
 from dsgp.training.vecchia.patches import patches
 from dsgp.training.vecchia.pool import Pool
 from dsgp.training.vecchia.power import best_power, with_power
+from dsgp.training.vecchia.runs import BlockMinibatchRun
 from dsgp.training.vecchia.validation import Gain, Trial, gain
 
 #: The rows in the blocks on which starts are raced, candidates compared, and the best polished.
 _FEW, _SOME, _MANY = 2048, 4096, 8192
 #: A comparison stops at this gain per row and iteration, and a polish at the second.
 _LOOSE, _TIGHT = 1e-3, 2e-4
+#: A minibatch has this many rows, and a run's minibatches are drawn from at most this many.
+_MINIBATCH, _MOST_CLIMBED = 512, 2**15
+#: A polish by minibatches has up to this many rounds of this many steps. It goes on while the
+#: squared error of the held-out rows falls by this share.
+_ROUNDS, _STEPS, _ROUND_GAIN = 3, 100, 0.03
 #: The rows of context for a block. A table's last stage has the second.
 _CONTEXT, _WIDE_CONTEXT = 64, 128
 #: The counts of neighbours that are tried on a map. The next is taken if the error falls this much.
@@ -188,6 +195,12 @@ class Search:
 
     def polish(self, best: Trial) -> Trial:
         """On the most rows, and again on new blocks if it was still gaining."""
+        if _has_learned_inputs(best) and best.pool.is_large_table:
+            for _ in range(_ROUNDS):
+                before, best = best, self.climb("last", best, _STEPS)
+                if not self._beats(best, before, _ROUND_GAIN):
+                    break
+            return best
         context = _CONTEXT if best.pool.is_map else _WIDE_CONTEXT
         for _ in range(0 if best.pool.is_small else 2):
             best = self._fit("last", best, self._blocks(best, _MANY, context), 20, _TIGHT)
@@ -236,8 +249,7 @@ class Search:
         if not best.pool.is_small:
             return best
         blocks = best.pool.blocks(best.parameters.kernel, best.n_neighbors, _MANY, all_rows=True)
-        few_parameters = not (best.candidate and (best.candidate.warps or best.candidate.metric))
-        limits = (100, 1e-6) if few_parameters else (20, _TIGHT)
+        limits = (20, _TIGHT) if _has_learned_inputs(best) else (100, 1e-6)
         return self._fit("last", best, blocks, *limits, trend=self.settings.trend)
 
     def refit(
@@ -245,6 +257,13 @@ class Search:
     ) -> Trial:
         """From the trial's parameters, on blocks whose neighbours are found anew under them."""
         return self._fit(stage, trial, self._blocks(trial, rows), iterations, tol)
+
+    def climb(self, stage: str, trial: Trial, steps: int) -> Trial:
+        """`refit` by minibatches, each of rows that the earlier ones did not have, if there are."""
+        kernel, context = trial.parameters.kernel, self._given_or(_CONTEXT)
+        rows = min(steps * _MINIBATCH, _MOST_CLIMBED)
+        blocks = trial.pool.blocks(kernel, context, rows, False, 2 * _MINIBATCH)
+        return self._fit(stage, trial, blocks, steps, 0.0, kind=BlockMinibatchRun)
 
     def _fit(
         self,
@@ -255,6 +274,7 @@ class Search:
         tol: float,
         name: str | None = None,
         trend: str = "zero",
+        kind: type[Run] = Run,
     ) -> Trial:
         name = name or (
             ", ".join(kernel_words(trial.parameters.kernel)) if trial.candidate else "given"
@@ -264,7 +284,7 @@ class Search:
         data, hint = trial.pool.data, self.hint(trial.pool)
         limits = iterations * effort, tol / effort
         found = self.learner.optimise(
-            (stage, name), trial.parameters, blocks, data, hint, limits, trend
+            (stage, name), trial.parameters, blocks, data, hint, limits, trend, kind
         )
         return replace(trial, parameters=found.parameters, score=found.score)
 
@@ -317,6 +337,10 @@ class Search:
         least = _NOISE_SHARE * float(np.median(trial.errors**2))
         noise = {"noise_variance": max(trial.parameters.noise_variance, least)}
         return replace(trial, parameters=trial.parameters.with_values(noise))
+
+
+def _has_learned_inputs(trial: Trial) -> bool:
+    return bool(trial.candidate and (trial.candidate.warps or trial.candidate.metric))
 
 
 def _rescaled(kernel: Kernel, smoother_by: int) -> Kernel:
