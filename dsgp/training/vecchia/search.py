@@ -196,16 +196,22 @@ class Search:
     def polish(self, best: Trial) -> Trial:
         """On the most rows, and again on new blocks if it was still gaining."""
         if _has_learned_inputs(best) and best.pool.is_large_table:
-            for _ in range(_ROUNDS):
-                before, best = best, self.climb("last", best, _STEPS)
-                if not self._beats(best, before, _ROUND_GAIN):
-                    break
-            return best
+            return self._polish_by_minibatches(best)
         context = _CONTEXT if best.pool.is_map else _WIDE_CONTEXT
         for _ in range(0 if best.pool.is_small else 2):
             best = self._fit("last", best, self._blocks(best, _MANY, context), 20, _TIGHT)
             if self.learner.outcome != "max_iter" or self.learner.last_gain < _LOOSE:
                 break
+        return best
+
+    def _polish_by_minibatches(self, best: Trial) -> Trial:
+        """Each round runs to its last step, so the held-out rows say whether it has converged."""
+        for _ in range(_ROUNDS):
+            before, best = best, self.climb("last", best, _STEPS)
+            if not (gaining := self._beats(best, before, _ROUND_GAIN)):
+                break
+        if self.learner.n_iter >= _STEPS and not self.learner.interrupted:
+            self.learner.outcome = "budget" if gaining else "converged"
         return best
 
     def neighbours(self, best: Trial) -> Trial:
