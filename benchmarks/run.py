@@ -10,6 +10,7 @@ from benchmarks.command import parser_for
 
 SECTIONS = (
     "accuracy",
+    "density",
     "untuned",
     "gpboost",
     "neighbours",
