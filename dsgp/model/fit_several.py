@@ -20,7 +20,7 @@ from dsgp.passes import Passes
 from dsgp.passes.reductions import random_keys
 from dsgp.rows import Rows
 from dsgp.sums import added
-from dsgp.training.adjust import SharedStart, shared_start_for
+from dsgp.training.adjust import LEAST_GAIN, SharedStart, shared_start_for
 from dsgp.training.checkpoint import Checkpoint
 from dsgp.training.controls import Controls
 from dsgp.training.data import SCAN_SIZE, Reader
@@ -97,12 +97,17 @@ def _shared_start(
     """A fit to some of the sample, with half of any time limit, and a noise of its own."""
     whole = sample.take(~np.isnan(sample.y).any(axis=1))
     sample = whole if 2 * len(whole) > len(sample) else sample  # a gap adds noise to the sum
-    wanted = kind.rows_needed(settings, source.n_rows, sample.x.shape[1])
+    wanted = kind.rows_needed(settings, source.n_rows)
     rows = sample.take(np.argsort(random_keys(sample.number, 1))[:wanted])
     rows = Rows(rows.x, _mixture(rows.y), weight=rows.weight)
     model = fit(
         MemorySource(rows, replace(source.schema, targets=(Column(""),))),
-        replace(settings, noise_variance=None, fixed=settings.held - {"noise"}),
+        replace(
+            settings,
+            noise_variance=None,
+            fixed=settings.held - {"noise"},
+            tol=settings.tol or LEAST_GAIN,
+        ),
         replace(controls, max_time=controls.max_time and controls.max_time / 2),
         client,
         None,

@@ -12,12 +12,20 @@ from dsgp.training.data import TrainingData
 from dsgp.training.detail import within_groups
 from dsgp.training.settings import Settings
 
-#: The shared fit has one row in this many, but at least this many for each inducing coordinate.
-_THINNING, _ROWS_A_VALUE = 4, 16
-#: A target's sample is such that its usual iterations take this share of one full fit's work.
-_USUAL_ITERATIONS, _WORK_SHARE = 10, 1 / 16
-#: It stops after this many iterations, or when this many have gained less than this a row.
-_ITERATIONS, _WINDOW, _LEAST_GAIN = 50, 2, 1e-3
+#: The shared fit stops at this gain a row and iteration.
+LEAST_GAIN = 1e-3
+#: A target stops once this many iterations have gained less than this a row, on average: on the
+#: first sample, and on the larger one. It has at most `_ITERATIONS` on each.
+_FIRST_STOP, _SECOND_STOP, _ITERATIONS = (2, 2e-3), (4, 5e-4), 100
+#: Inducing points are scarce if they leave this share of the noise variance unexplained.
+_SCARCE = 0.05
+#: The larger sample has one row in this many, but at least this many for each inducing coordinate.
+_THINNING, _ROWS_A_VALUE = 4, 64
+#: The exact GP's sample is this share of the rows, which takes a sixteenth of the work.
+_EXACT_SHARE = 0.4
+#: A target's signal may have been taken for noise if the share of its variance that is explained
+#: is below this multiple of the mixture's, and the mixture's is above the second.
+_COLLAPSED, _SOME_SIGNAL = 0.5, 0.1
 #: An input is all but switched off if its lengthscale is this many standard deviations.
 _LONG = 5
 #: Residuals depend on an input if, on this many rows, they differ between this many ranges of it
@@ -42,11 +50,11 @@ class SharedStart:
         return settings.noises == ["gaussian"] and settings.target_transform is None
 
     @staticmethod
-    def rows_needed(settings: Settings, n_rows: int, n_inputs: int) -> int:
-        """For the shared fit."""
-        approximation, size = settings.approximation, settings.inducing_count(n_rows)
-        n_values = size * n_inputs * approximation.has_inducing
-        return max(n_rows // _THINNING, _ROWS_A_VALUE * n_values, approximation.race_rows(size))
+    def rows_needed(settings: Settings, n_rows: int) -> int:
+        """For the shared fit, and for each target's first sample."""
+        approximation = settings.approximation
+        rows = approximation.race_rows(settings.inducing_count(n_rows))
+        return rows if approximation.has_inducing else max(rows, int(_EXACT_SHARE * n_rows))
 
     def train(
         self, settings: Settings, data: TrainingData, controls: Controls, warm: bool
@@ -62,7 +70,7 @@ class SharedStart:
                 max_iter=min(settings.max_iter or _ITERATIONS, _ITERATIONS),
             )
             result = self._adjusted(start, data, replace(controls, checkpoint=None, callback=None))
-            if not _misses_an_input(result.posterior.coarse(), result.data or data):
+            if self._succeeded(result.posterior, result.data or data):
                 return result._replace(
                     stop_reason=self.stop_reason, n_iter=self.n_iter, history=self.history
                 )
@@ -70,41 +78,47 @@ class SharedStart:
 
     _from_scratch = staticmethod(choices.train)
 
+    def _succeeded(self, posterior: Posterior, data: TrainingData) -> bool:
+        explained = 1 - posterior.parameters.noise_variance / data.hint.variance
+        by_shared = 1 - self.parameters.noise_variance / self.target_variance
+        collapsed = by_shared > _SOME_SIGNAL and explained < _COLLAPSED * by_shared
+        return not (collapsed or _misses_an_input(posterior.coarse(), data))
+
     def _adjusted(self, start: Settings, data: TrainingData, controls: Controls) -> Result:
-        """Adjust the parameters on a sample, then condition on all rows."""
-        scores: list[float] = []
+        """Adjust the parameters on a sample, then condition on all rows.
 
-        def levelled_out(record: Record) -> bool:
-            scores.append(record["objective_per_row"])
-            return len(scores) > _WINDOW and scores[-1] - scores[-1 - _WINDOW] < _LEAST_GAIN
-
+        Scarce inducing points have to suit the target, and it takes a larger sample to place them.
+        """
         method = "vfe" if start.method == "svgp" else start.method
         start = replace(start, method=method, inducing=self.parameters.inducing)
-        sample = data.subset(slice(self._affordable_rows(start, data)))
-        result = staged.train(start, sample, replace(controls, callback=levelled_out), True)
-        if sample.n_rows == data.n_rows:
+        rows = self.rows_needed(start, data.n_rows)
+        result, start = _climbed(start, data, rows, _FIRST_STOP, controls)
+        if result.posterior.residual_variance > _SCARCE * start.noise_variance:
+            rows = max(data.n_rows // _THINNING, _ROWS_A_VALUE * start.inducing.size)
+            result, start = _climbed(start, data, rows, _SECOND_STOP, controls)
+        if min(rows, data.n_sample) >= data.n_rows:
             return result
-        found = result.posterior.parameters
-        end = replace(
-            start,
-            kernel=found.kernel,
-            inducing=found.inducing + data.preparation.trend.origin,
-            noise_variance=found.noise_variance,
-            max_iter=0,
-        )
-        return staged.train(end, data, controls, True)
+        return staged.train(replace(start, max_iter=0), data, controls, True)
 
-    def _affordable_rows(self, settings: Settings, data: TrainingData) -> int:
-        approximation, size = settings.approximation, len(self.parameters.inducing)
-        spent = sum(approximation.work(record["rows"], size) for record in self.history)
-        spent += self.n_iter * approximation.work(data.n_rows, size)
-        rows, least = data.n_sample, approximation.race_rows(size)
-        while (
-            rows > least
-            and _USUAL_ITERATIONS * approximation.work(rows, size) > _WORK_SHARE * spent
-        ):
-            rows = max(rows * 4 // 5, least)
-        return rows
+
+def _climbed(
+    start: Settings, data: TrainingData, rows: int, stop: tuple[int, float], controls: Controls
+) -> tuple[Result, Settings]:
+    """A fit to the sample's first rows, and the settings that start where it ended."""
+    window, least = stop
+    scores: list[float] = []
+
+    def levelled_out(record: Record) -> bool:
+        scores.append(record["objective_per_row"])
+        return len(scores) > window and scores[-1] - scores[-1 - window] < window * least
+
+    sample = data.subset(slice(rows))
+    result = staged.train(start, sample, replace(controls, callback=levelled_out), True)
+    found = result.posterior.parameters
+    inducing = found.inducing + data.preparation.trend.origin
+    return result, replace(
+        start, kernel=found.kernel, inducing=inducing, noise_variance=found.noise_variance
+    )
 
 
 class VecchiaSharedStart(SharedStart):
@@ -115,14 +129,14 @@ class VecchiaSharedStart(SharedStart):
         return settings.target_transform in (None, "auto")
 
     @staticmethod
-    def rows_needed(settings: Settings, n_rows: int, n_inputs: int) -> int:
+    def rows_needed(settings: Settings, n_rows: int) -> int:
         """All, since thinning would hide short ranges."""
         return n_rows
 
     _from_scratch = staticmethod(vecchia.train)
 
     def _adjusted(self, start: Settings, data: TrainingData, controls: Controls) -> Result:
-        return vecchia.train(replace(start, tol=start.tol or _LEAST_GAIN), data, controls, True)
+        return vecchia.train(replace(start, tol=start.tol or LEAST_GAIN), data, controls, True)
 
 
 def shared_start_for(settings: Settings) -> type[SharedStart] | None:

@@ -47,8 +47,9 @@ def test_each_target_is_about_as_accurate_as_alone_and_has_its_own_noise(new):
     assert (together.n_rows_, together.n_dropped_) == (300, 0)
 
 
-def test_a_target_finds_an_input_that_the_others_hide():
-    x, rng = points(600, 4), np.random.default_rng(0)
+@pytest.mark.parametrize("seed", [0, 1, 4])
+def test_a_target_finds_an_input_that_the_others_hide(seed):
+    x, rng = points(600, 4, seed), np.random.default_rng(seed)
     f = np.column_stack([np.sin(3 * x[:, p]) for p in range(4)])
     gp = dsgp.SparseGP(10).fit(x, f + rng.normal(0, 0.05, f.shape))
     assert np.all(np.std(gp.predict(x) - f, axis=0) < 0.03)
