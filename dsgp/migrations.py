@@ -52,7 +52,7 @@ def _encoding_from_1(record: Record) -> Record:
         else:
             encoders.append({"name": "number", "fields": {"median": float(medians[at])}})
         at += len(column["levels"]) or 1
-    return {"encoders": encoders, "blanks": [], "by_column": False}
+    return {"encoders": encoders, "blanks": [], "by_column": False, "effects": []}
 
 
 def schema_from_1(schema: Record) -> Record:

@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
-_ARRAYS = "x", "y", "variance", "weight", "exposure", "number", "observed", "group", "excess"
+_ARRAYS = (
+    *("x", "y", "variance", "weight", "exposure"),
+    *("number", "observed", "group", "excess", "effects"),
+)
 _fields = attrgetter(*_ARRAYS)
 _NEUTRAL = {"variance": 0.0, "weight": 1.0, "exposure": 1.0, "excess": 0.0}
 
@@ -37,6 +40,9 @@ class Rows:
     group: Any = None
     #: (n,) the noise variance that a model has added for the rows that it takes to be outliers.
     excess: Any = None
+    #: (n, 3), or (n, K, 3) for K latent functions: what a model's cell effects do to the function
+    #: at each row. They are a factor, and then a mean and a variance to add.
+    effects: Any = None
 
     def __len__(self) -> int:
         return len(self.x)
@@ -56,6 +62,13 @@ class Rows:
     def total(self, values: np.ndarray) -> Any:
         """The sum of a value for each row, with each row counted by its weight."""
         return np.sum(self.weighted(values))
+
+    def with_effects(self, mean: Any, variance: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The latent function's moments at these rows, after any `effects`."""
+        if self.effects is None:
+            return mean, variance
+        factor, added_mean, added_variance = self.effects.T
+        return factor * mean + added_mean, factor**2 * variance + added_variance
 
     def quantiles(self, values: np.ndarray, levels: Any) -> np.ndarray:
         """The least of the rows' values that has each share of the weight at or below it."""

@@ -71,7 +71,8 @@ class Posterior:
         mean, variance = self.left_out(rows) if left_out else self.moments(rows.x)
         if left_out and strict:
             refuse_unfitted(self.above_prior(rows.x, variance), rows)
-        return self.parameters.likelihood.predictive(rows, mean + trend, variance, noisy)
+        mean, variance = rows.with_effects(mean + trend, variance)
+        return self.parameters.likelihood.predictive(rows, mean, variance, noisy)
 
     def above_prior(self, x: np.ndarray, variance: np.ndarray) -> np.ndarray:
         """Where a left-out variance is clearly above the prior's, which no training row's is."""

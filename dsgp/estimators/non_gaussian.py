@@ -11,6 +11,7 @@ from dsgp.estimators.base import Estimator
 from dsgp.estimators.quantiles import Quantiles
 from dsgp.kernels import Kernel
 from dsgp.likelihoods.bernoulli import Classes
+from dsgp.likelihoods.poisson import Poisson
 from dsgp.model import predict
 from dsgp.model.fitted import Model
 from dsgp.passes import Passes
@@ -117,8 +118,9 @@ class SparseGPClassifier(ClassifierMixin, _NonGaussian):
 class SparseGPPoissonRegressor(RegressorMixin, Quantiles, _NonGaussian):
     """Counts, with the mean exposure * exp(f(x)) and the variance mean + dispersion * mean^2.
 
-    `dispersion` is learned if it is "auto", and is then in `dispersion_`. A number fixes it, and
-    None is the plain Poisson.
+    A number fixes `dispersion`, and None is the plain Poisson. If it is "auto" it is learned, and
+    is then in `dispersion_`. Where the counts clearly call for it, `variance_power_` then replaces
+    the 2, and the log rate of a new count has normal noise of the variance `rate_noise_`.
 
     The other arguments are those of `SparseGP` with `method="svgp"`, less the noise and the linear
     trend. Among whole numbers a fraction is refused; targets that are mostly fractions are
@@ -194,7 +196,8 @@ class SparseGPPoissonRegressor(RegressorMixin, Quantiles, _NonGaussian):
         return self._score("d2", X, y, sample_weight, exposure=exposure, client=client)
 
     def _attributes(self, model: Model) -> dict[str, Any]:
-        return {"dispersion": 0.0} | super()._attributes(model)
+        assert isinstance(model.likelihood, Poisson)
+        return super()._attributes(model) | model.likelihood.predictive_spread._asdict()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

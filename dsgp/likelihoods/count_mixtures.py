@@ -1,7 +1,7 @@
 """The distribution of a count whose log rate g is normal."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
@@ -55,9 +55,11 @@ class PoissonLogNormal(Predictive):
         k = np.floor(np.clip(y, 0, _LARGEST_COUNT))
         t_std = np.sqrt(1 / (k + 1) + self.dispersion)
         found, by_g, by_t = np.empty(len(k)), std < t_std, ~(std < t_std)
-        found[by_g] = WEIGHTS @ self._cdf_at_rate(k[by_g], np.exp(mean[by_g] + std[by_g] * NODES))
+        rate = np.exp(mean[by_g] + std[by_g] * NODES)
+        found[by_g] = WEIGHTS @ self._take(by_g)._cdf_at_rate(k[by_g], rate)
         t = np.log1p(k[by_t]) + t_std[by_t] * NODES
-        log_weights = self._log_mass(k[by_t] + 1, t) + NODES**2 / 2 + np.log(WEIGHTS[:, None])
+        log_weights = self._take(by_t)._log_mass(k[by_t] + 1, t)
+        log_weights += NODES**2 / 2 + np.log(WEIGHTS[:, None])
         below = special.ndtr((t - mean[by_t]) / std[by_t])
         found[by_t] = (special.softmax(log_weights, axis=0) * below).sum(axis=0)
         return np.where(y < 0, 0.0, np.minimum(found, 1))
@@ -73,14 +75,17 @@ class PoissonLogNormal(Predictive):
         high = np.floor(np.fmin(self.mean + std * odds**0.5, _LARGEST_COUNT))
         while len(open_ := np.flatnonzero(low < high)):
             middle = (low[open_] + high[open_]) // 2
-            mean, variance = self.latent_mean[open_], self.latent_variance[open_]
-            reached = replace(self, latent_mean=mean, latent_variance=variance).cdf(middle) >= q
+            reached = self._take(open_).cdf(middle) >= q
             high[open_[reached]], low[open_[~reached]] = middle[reached], middle[~reached] + 1
         return high
 
     def rank(self, y: np.ndarray, uniform: np.ndarray) -> np.ndarray:
         below = self.cdf(y - 1)
         return below + (self.cdf(y) - below) * uniform
+
+    def _take(self, index: np.ndarray) -> Self:
+        """The distribution at some of the rows."""
+        return replace(self, **{name: v[index] for name, v in vars(self).items() if np.ndim(v)})
 
     def _log_mass(self, y: np.ndarray, g: np.ndarray) -> np.ndarray:
         """The terms of log p(y | g) that involve g."""
@@ -103,7 +108,8 @@ class PoissonLogNormal(Predictive):
 class NegativeBinomialLogNormal(PoissonLogNormal):
     """At the rate r = exp(g), a count has the mean r and the variance r + dispersion r^2."""
 
-    dispersion: float  # type: ignore[misc]
+    #: One number, or (n,).
+    dispersion: Any  # type: ignore[misc]
 
     def _log_mass(self, y: np.ndarray, g: np.ndarray) -> np.ndarray:
         log_odds = g + np.log(self.dispersion)
@@ -126,6 +132,6 @@ class NegativeBinomialLogNormal(PoissonLogNormal):
         return g, gain
 
 
-def log_choose(y: np.ndarray, shape: float) -> np.ndarray:
+def log_choose(y: np.ndarray, shape: Any) -> np.ndarray:
     """The logarithm of the negative binomial's coefficient, (y + shape - 1) choose y."""
     return -np.log(y + shape) - special.betaln(y + 1, shape)

@@ -1,7 +1,8 @@
 """Counts, with a logarithmic link."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+import math
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -28,6 +29,24 @@ _LOG_ZERO = -1000.0
 _LOG_TINY = -100.0
 #: A learned dispersion starts at this share of the counts' excess spread, and at least at this.
 _START_SHARE, _LEAST_START = 0.25, 1e-3
+#: The ranges of a `Spread`'s log dispersion at the average count, its power and its noise.
+_SPREAD_BOUNDS = (-14, 6), (1, 2), (0, 4)
+#: They are sought until a step gains less than this share of the log density.
+_SPREAD_TOLERANCE = 1e-6
+#: A smaller mean, as under an exposure of 0, takes the dispersion of this one.
+_LEAST_LOG_MEAN = -20.0
+
+
+class Spread(NamedTuple):
+    """How a new count varies about its mean.
+
+    It is negative binomial with the variance mean + dispersion mean^variance_power, after its log
+    rate has been given normal noise of variance `rate_noise`, which lengthens its upper tail.
+    """
+
+    dispersion: float
+    variance_power: float = 2.0
+    rate_noise: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -42,6 +61,10 @@ class Poisson(Likelihood):
     whole: bool
     #: A count of mean r has the variance r + dispersion r^2.
     dispersion: ClassVar[Any] = 0.0
+
+    @property
+    def predictive_spread(self) -> Spread:
+        return Spread(0.0)
 
     @classmethod
     def from_data(cls, targets: Targets) -> "Poisson":
@@ -121,6 +144,16 @@ class NegativeBinomial(Poisson):
     dispersion: float = 1.0  # type: ignore[misc]
     #: Whether the user fixed the dispersion.
     held: bool = False
+    #: The fields of the `Spread` that predictions use, if it is not the one that training does.
+    spread: tuple[float, ...] = ()
+
+    @property
+    def predictive_spread(self) -> Spread:
+        return Spread(*self.spread or [float(self.dispersion)])
+
+    @property
+    def poisson(self) -> Poisson:
+        return Poisson(self.offset, self.whole)
 
     def steps(self) -> dict[str, Step]:
         return {} if self.held else super().steps()
@@ -139,7 +172,36 @@ class NegativeBinomial(Poisson):
 
     def predictive(self, rows: Rows, mean: Any, variance: Any, noisy: bool) -> Predictive:
         g = mean + self.log_prior_rate(rows)
-        return NegativeBinomialLogNormal(g, variance, noisy, self.dispersion)
+        dispersion, power, noise = self.predictive_spread
+        dispersion *= np.exp((power - 2) * np.maximum(g + variance / 2, _LEAST_LOG_MEAN))
+        noise *= noisy
+        return NegativeBinomialLogNormal(g - noise / 2, variance + noise, noisy, dispersion)
+
+    def with_likeliest_spread(
+        self, rows: Rows, mean: np.ndarray, variance: np.ndarray
+    ) -> "NegativeBinomial":
+        """Given f's moments at rows that they have not seen."""
+        from scipy import optimize
+
+        centre = np.log(max(rows.y.mean(), _LEAST_START))
+
+        def at(x: np.ndarray) -> NegativeBinomial:
+            """x is the log dispersion at the average count, the power, and the noise."""
+            log_dispersion, power, noise = x.tolist()
+            return replace(
+                self, spread=(math.exp(log_dispersion + (2 - power) * centre), power, noise)
+            )
+
+        def loss(x: np.ndarray) -> float:
+            densities = at(x).predictive(rows, mean, variance, True).log_density(rows.y)
+            return -float(np.average(densities, weights=rows.weight))
+
+        start = [np.log(max(self.dispersion, _LEAST_START)), 2, 0]
+        return at(optimize.minimize(loss, start, bounds=_SPREAD_BOUNDS, tol=_SPREAD_TOLERANCE).x)
 
     def describe(self) -> tuple[str, str]:
-        return "likelihood", f"negative binomial, variance = mean + {self.dispersion:.3g} mean^2"
+        dispersion, power, noise = self.predictive_spread
+        text = f"negative binomial, variance = mean + {dispersion:.3g} mean^{power:.3g}"
+        return "likelihood", text + f", and noise of variance {noise:.3g} in the log rate" * (
+            noise > 0
+        )

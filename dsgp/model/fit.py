@@ -24,7 +24,7 @@ from dsgp.model.given import given_inducing, warm_started, with_last_dispersion
 from dsgp.model.limits import check_inputs, check_magnitudes
 from dsgp.model.residuals import examine
 from dsgp.preparation import Encoding, PowerTransform, Preparation, Trend
-from dsgp.training import choices, vecchia
+from dsgp.training import choices, refinement, vecchia
 from dsgp.training.checkpoint import Checkpoint
 from dsgp.training.controls import Controls, Result, Status
 from dsgp.training.data import SCAN_SIZE, Reader, TrainingData, with_names
@@ -98,7 +98,7 @@ def fit(
         data = TrainingData(reader, found, preparation, seed, settings.trend)
         data = data.transformed(_given_transform(settings))
         train = train or _TRAINERS.get(settings.method, choices.train)
-        result = train(start, data, controls, warm)
+        result = train(start, data, refinement.training_controls(settings, controls), warm)
         data = result.data or data
         trend, transform = data.preparation.trend, data.preparation.transform
         coarse = result.posterior.coarse()
@@ -108,7 +108,9 @@ def fit(
         passes = reader.whole(result.posterior.layout.n_inducing, data.preparation)
         if outliers := result.posterior.outliers(passes):
             diagnostics |= outliers.to_diagnostics()
-        posterior = result.posterior
+        refined = refinement.refined(settings, data, result.posterior, controls)
+        posterior, diagnostics = refined.posterior, refined.amended(diagnostics)
+        encoding = replace(encoding, effects=refined.effects)
         if isinstance(fitted := settings.fitted_approximation, WithUnknownMean):
             posterior = fitted.estimate(
                 posterior, TrendBasis.of(settings.trend, data.sample.x), passes

@@ -98,6 +98,7 @@ def _overview(model: Model) -> list[Row]:
         *([("transform", model.transform.describe())] if model.transform else []),
         *([("chosen", chosen)] if (chosen := _chosen(model)) else []),
         ("kernel", repr(parameters.kernel)),
+        *([("cell effects", ", ".join(names))] if (names := model.encoding.effect_names) else []),
         (heading, noise + known),
         *model.posterior.describe(),
         ("objective", f"{objective:,.3f} ({objective / report.n_rows:.4f} a row)"),

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from dsgp.data.schema import Column, Schema
+from dsgp.preparation.cell_effects import CellEffects, binned
 from dsgp.preparation.encoders import Encoder, Ignored, Indicators, Number
 from dsgp.preparation.longitude import Latitude, Longitude
 from dsgp.rows import Rows
@@ -31,6 +32,8 @@ class Encoding:
     by_column: bool = False
     #: Whether the rows are those of the fit, whose text is then encoded out of fold.
     training: bool = False
+    #: Those of each latent function, or none. They are looked up by the columns, not the inputs.
+    effects: tuple[CellEffects, ...] = ()
 
     def __post_init__(self) -> None:
         """Leave out the names of many levels, since an encoding is sent to every task."""
@@ -46,12 +49,28 @@ class Encoding:
         return cls(schema.columns, tuple(encoders))
 
     def __call__(self, rows: Rows) -> Rows:
+        if self.effects:
+            rows = rows.replace(effects=self.effects_at(self.plain(rows.x)))
         if self.is_identity and np.isfinite(rows.x).all():
             return rows
         numbers = rows.number if self.training else None
         inputs = [encode(x, numbers) for encode, x in zip(self.encoders, rows.x.T, strict=True)]
         inputs += [np.mean(~np.isfinite(rows.x[:, group]), axis=1) for group in self.blanks]
         return rows.replace(x=np.ascontiguousarray(np.column_stack(inputs), float))
+
+    def plain(self, x: np.ndarray) -> np.ndarray:
+        """A copy of (n, columns) values, with each longitude in the encoding's own convention."""
+        x = x.copy()
+        for i, each in enumerate(self.encoders):
+            if isinstance(each, Longitude):
+                x[:, i] = np.where(np.isfinite(x[:, i]), each(x[:, i])[:, 0], np.nan)
+        return x
+
+    def effects_at(self, columns: np.ndarray) -> np.ndarray:
+        """`Rows.effects`, for (n, columns) values that `plain` gave."""
+        rows = binned(columns)
+        found = [each.at(rows, len(columns)) for each in self.effects]
+        return np.stack(found, axis=1) if found[1:] else found[0]
 
     @cached_property
     def is_identity(self) -> bool:
@@ -86,6 +105,13 @@ class Encoding:
         flags = {i: [first + k] for k, group in enumerate(self.blanks) for i in group}
         return {c.name: self.inputs_of(i) + flags.get(i, []) for i, c in enumerate(self.columns)}
 
+    @property
+    def effect_names(self) -> list[str]:
+        """The columns, and the pairs of columns, that have cell effects."""
+        tables = (axes for each in self.effects for axes in each.tables)
+        groups = dict.fromkeys(tuple(sorted(bins.column for bins in axes)) for axes in tables)
+        return [" by ".join(self.columns[i].name for i in group) for group in groups]
+
     @cached_property
     def ignored(self) -> set[str]:
         """The names of the columns that have no effect, whatever they hold."""
@@ -110,15 +136,19 @@ class Encoding:
         return x
 
     def to_record(self) -> dict[str, Any]:
-        encoders = [each.to_record() for each in self.encoders]
-        return {"encoders": encoders, "blanks": self.blanks, "by_column": self.by_column}
+        return {
+            "encoders": [each.to_record() for each in self.encoders],
+            "blanks": self.blanks,
+            "by_column": self.by_column,
+            "effects": [each.to_record() for each in self.effects],
+        }
 
     @classmethod
     def from_record(cls, record: dict[str, Any], schema: Schema) -> Self:
         encoders = tuple(map(Encoder.from_record, record["encoders"]))
-        return cls(
-            schema.columns, encoders, tuple(map(tuple, record["blanks"])), record["by_column"]
-        )
+        blanks = tuple(map(tuple, record["blanks"]))
+        effects = tuple(map(CellEffects.from_record, record["effects"]))
+        return cls(schema.columns, encoders, blanks, record["by_column"], effects=effects)
 
     @cached_property
     def _own_names(self) -> list[list[str]]:

@@ -38,9 +38,14 @@ class Trial(NamedTuple):
         return float(self.log_density.mean())
 
     def clearly_beats(self, other: "Trial") -> bool:
-        gains = self.log_density - other.log_density
-        chance = _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains))
-        return bool(gains.mean() > max(chance, _LEAST_GAIN))
+        return is_clear_gain(self.log_density - other.log_density)
+
+
+def is_clear_gain(gains: np.ndarray, repeats: np.ndarray | None = None) -> bool:
+    """Whether one model clearly beats another, given its gain in log density at each row."""
+    mean, count = np.average(gains, weights=repeats, returned=True)
+    error = np.sqrt(np.average((gains - mean) ** 2, weights=repeats) / count)
+    return bool(mean > max(_STANDARD_ERRORS * error, _LEAST_GAIN))
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,7 @@ class Holdout:
             settings = replace(settings, max_iter=most, tol=_TOLERANCE)
             posterior = staged.train(settings, data, self.controls, warm=False).posterior
             predictive = posterior.predictive(rows, 0.0, noisy=True)
-            likelihood, weight = posterior.parameters.likelihood, _relative_weights(rows)
+            likelihood, weight = posterior.parameters.likelihood, relative_weights(rows)
             has_error = likelihood.target == "number" and not likelihood.robust
             found.append(posterior.parameters)
             densities.append(weight * predictive.log_density(rows.y))
@@ -81,5 +86,5 @@ class Holdout:
         return Trial(found, np.concatenate(densities), np.concatenate(errors))
 
 
-def _relative_weights(rows: Rows) -> np.ndarray:
+def relative_weights(rows: Rows) -> np.ndarray:
     return np.ones(len(rows)) if rows.weight is None else rows.weight / (rows.weight.mean() or 1)

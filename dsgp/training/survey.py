@@ -10,7 +10,6 @@ from dsgp.preparation.encoders import Encoder, Ignored, Indicators, Number, TwoL
 from dsgp.preparation.encoding import has_many_levels
 from dsgp.preparation.level_means import LevelMeans, Scored
 from dsgp.preparation.longitude import LATITUDE, LONGITUDE, Latitude, Longitude
-from dsgp.preparation.repeated import RepeatedNumber
 from dsgp.rows import Rows
 from dsgp.training.settings import Settings
 
@@ -65,8 +64,7 @@ def _encoder(column: Column, values: np.ndarray, compact: bool, scored: Scored) 
         return Longitude.fit(present)
     if LATITUDE.holds(column, present):
         return Latitude(float(np.median(present)))
-    repeated = RepeatedNumber.if_rough(values, scored) if compact else None
-    return repeated or Number(float(np.median(present)))
+    return Number(float(np.median(present)))
 
 
 def _is_flexible(schema: Schema, settings: Settings) -> bool:
@@ -77,13 +75,10 @@ def _is_flexible(schema: Schema, settings: Settings) -> bool:
 
 
 def _by_levels(schema: Schema, settings: Settings, n_rows: int) -> list[bool]:
-    """For each column, whether text is to have no indicators, or a number may have means."""
-    if not settings.automatic_kernel:
-        return _as_given(schema, settings)
-    # For a target that is a number, neighbours can follow such detail, and give it error bars.
-    numbers = settings.likelihood_class.target != "number"
-    pairs = zip(schema.columns, _without_indicators(schema, n_rows), strict=True)
-    return [compact or (numbers and column.kind == "number") for column, compact in pairs]
+    """For each column, whether it is text that is to have no indicators."""
+    if settings.automatic_kernel:
+        return _without_indicators(schema, n_rows)
+    return _as_given(schema, settings)
 
 
 def _without_indicators(schema: Schema, n_rows: int) -> list[bool]:
@@ -105,8 +100,6 @@ def _as_given(schema: Schema, settings: Settings) -> list[bool]:
 
     def is_compact(column: Column) -> bool:
         name, levels = column.name, column.levels
-        if not levels:
-            return f"{name}=mean 0" in known
         if len(levels) == 2:
             return [f"{name}={level}" in known for level in levels] == [False, True]
         fitted_to_means = name in known or f"{name}=mean 0" in known

@@ -51,7 +51,48 @@ def test_the_distribution_of_a_count_against_a_fine_grid(dispersion, mean, varia
     assert_allclose(expected.value, MASS @ true.logpmf(y), rtol=1e-5)
 
 
+@pytest.mark.parametrize(("power", "noise"), [(1, 0), (1.5, 0.4)])
+def test_a_spread_against_a_fine_grid(power, noise):
+    mean, variance = np.array([-1, 1, 4.0]), np.array([0.3, 0.01, 1.5])
+    likelihood = NegativeBinomial(0.0, True, 9.0, spread=(2.0, power, noise))
+    found = likelihood.predictive(Rows(X[:3]), mean, variance, True)
+    assert_allclose(found.mean, np.exp(mean + variance / 2))
+    rate = np.exp(mean - noise / 2 + np.sqrt(variance + noise) * Z[:, None])
+    shape = found.mean ** (2 - power) / 2
+    true, y = stats.nbinom(shape, shape / (shape + rate)), found.quantile(0.9)
+    assert_array_equal((MASS @ true.cdf(y - 1) < 0.9) & (MASS @ true.cdf(y) >= 0.9), True)
+    assert_allclose(found.cdf(y), MASS @ true.cdf(y), atol=3e-4)
+    assert_allclose(found.log_density(y), np.log(MASS @ true.pmf(y)), atol=1e-3)
+    assert_allclose(found.variance + found.mean**2, MASS @ (true.var() + true.mean() ** 2))
+
+
+@pytest.mark.parametrize(("dispersion", "power", "noise"), [(4, 1, 0), (0.01, 2, 0.8)])
+def test_the_spread_of_counts_is_recovered_and_saved(dispersion, power, noise, tmp_path):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 4, (6000, 1))
+    mean = np.exp(x[:, 0])
+    rate = mean * rng.lognormal(-noise / 2, noise**0.5, 6000)
+    shape = mean ** (2 - power) / dispersion
+    y = rng.negative_binomial(shape, shape / (shape + rate))
+    dsgp.SparseGPPoissonRegressor(6, max_iter=15).fit(x, y).save(tmp_path / "m")
+    gp = dsgp.load(tmp_path / "m")
+    assert_allclose(gp.rate_noise_, noise, atol=0.3)  # the dispersion can stand in for some of it
+    true = np.sqrt(mean + mean**2 * ((1 + 1 / shape) * np.exp(noise) - 1))
+    assert np.abs(gp.predict(x, return_std=True)[1] / true - 1).max() < 0.15
+
+
+@pytest.mark.parametrize("power", [1, 2])
+def test_the_power_is_found_among_rows_that_repeat(power):
+    rng = np.random.default_rng(0)
+    x = rng.integers(3, size=(5000, 1))
+    shape = np.exp(x[:, 0]) ** (2 - power) / 2
+    y = rng.negative_binomial(shape, shape / (shape + np.exp(x[:, 0])))
+    gp = dsgp.SparseGPPoissonRegressor().fit(x, y)
+    assert_allclose([gp.dispersion_, gp.variance_power_], [2, power], rtol=0.1)
+
+
 def test_the_dispersion_and_the_rate_are_recovered(gp):
+    assert (gp.variance_power_, gp.rate_noise_) == (2, 0)
     assert_allclose(gp.dispersion_, 0.5, rtol=0.15)
     assert np.abs(np.log(gp.predict(X) / RATE)).mean() < 0.08
     mean, std = gp.predict(X, return_std=True, exposure=YEARS)

@@ -177,14 +177,3 @@ def test_effects_draws_each_of_several_classes():
     (ax,) = dsgp.plot.effects(gp, ax=Figure().subplots(), columns="x", at={"shop": "shop 1"})
     rows = pd.DataFrame({"x": ax.lines[0].get_xdata(), "shop": "shop 1"})
     assert_allclose([line.get_ydata() for line in ax.lines], gp.predict_proba(rows).T)
-
-
-def test_a_whole_number_with_an_effect_of_its_own_gets_means_and_a_smooth_one_does_not():
-    rng = np.random.default_rng(0)
-    X = pd.DataFrame({"day": rng.integers(100, size=4000), "age": rng.integers(90, size=4000)})
-    f = rng.normal(size=100)[X.day] + np.sin(X.age / 15)
-    y = f + rng.normal(size=4000) > 0
-    gp = SparseGPClassifier(12, kernel="auto", fixed="kernel", max_iter=0).fit(X[:3000], y[:3000])
-    assert gp.input_names_ == ["day", "day=mean 0", "age"]
-    again = SparseGPClassifier(12, kernel=gp.kernel_, max_iter=5).fit(X[:3000], y[:3000])
-    assert again.score(X[3000:], y[3000:]) > np.mean((f > 0) == y) - 0.04

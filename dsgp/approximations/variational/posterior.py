@@ -11,6 +11,7 @@ from dsgp.approximations.collapsed.methods import METHODS
 from dsgp.approximations.collapsed.posterior import PosteriorSums, SparsePosterior
 from dsgp.blas import column_dots
 from dsgp.kernels.base import Values
+from dsgp.rows import Rows
 
 
 class StackedPosterior(Posterior):
@@ -33,12 +34,17 @@ class StackedPosterior(Posterior):
         with self.basis.workspace() as space:
             return self.m @ self.basis.whiten @ self.basis.cross(x, space)[0]
 
-    def moments(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def parts(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The means, h and d, as in `SparsePosterior.parts`."""
         with self.basis.workspace() as space:
             v, d, _, _ = self.basis.project(x, space)
             u = space.array(v.shape)
             h = [column_dots(np.matmul(factor, v, out=u), u) for factor in self.cov_factor]
-            return self.m @ v, d + np.array(h)
+            return self.m @ v, np.array(h), d
+
+    def moments(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        mean, h, d = self.parts(x)
+        return mean, h + d
 
     def slopes(self, x: np.ndarray) -> np.ndarray:
         sites = map(PosteriorSums, self.sums.A, self.sums.b)
@@ -53,6 +59,23 @@ class StackedPosterior(Posterior):
 
 
 Q = SparsePosterior | StackedPosterior
+
+
+def cavity(q: Q, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """The latent mean and variance at each training row, with that row's site taken out of q.
+
+    Of a row whose weight stands for several, one is taken out.
+    """
+    if rows.weight is not None:
+        rows = rows.replace(weight=np.minimum(rows.weight, 1))
+    mean, h, d = q.parts(rows.x)
+    likelihood, prior = q.parameters.likelihood, q.parameters.kernel.variances(rows.x)[0]
+    for k in np.ndindex(likelihood.latent_shape):
+        factor, seen = likelihood.factor(rows, k)
+        site = factor.expected(seen, mean[k], h[k] + d).weighted(rows)
+        h[k] = np.minimum(h[k] / np.maximum(1 - site.w * h[k], np.finfo(float).eps), prior)
+        mean[k] -= h[k] * site.by_mean
+    return mean, h + d
 
 
 def q_from_sites(basis: Basis, sites: PosteriorSums) -> Q:
