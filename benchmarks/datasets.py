@@ -95,7 +95,8 @@ def from_r(name, target, without="", share=0.1):
 
 
 def _by_column(table, target, share=0.1):
-    return held_out(table.drop(columns=target), table[target].to_numpy(float), share=share)
+    y = table[target].to_numpy(float if table[target].dtype.kind in "biuf" else str)
+    return held_out(table.drop(columns=target), y, share=share)
 
 
 def late_arrivals():

@@ -12,6 +12,7 @@ SECTIONS = (
     "accuracy",
     "density",
     "untuned",
+    "classes",
     "gpboost",
     "neighbours",
     "cluster",

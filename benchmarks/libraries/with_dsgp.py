@@ -116,3 +116,15 @@ def fit(path, size, store=None, labels=False, **settings):
     mean, std = gp.predict(split.x_test, return_std=True)
     found = {"seconds": seconds, "relevance": list(gp.relevance_.values())}
     return found | split.scores(mean, std**2)
+
+
+def classify(split, size, **settings):
+    """The seconds taken, and each class's probability at the test rows."""
+    gp = dsgp.SparseGPClassifier(size, **settings)
+    return timed(lambda: gp.fit(split.x, split.y).predict_proba(split.x_test))
+
+
+def count(split, size, **settings):
+    """The mean and standard deviation of each test count."""
+    gp = dsgp.SparseGPPoissonRegressor(size, **settings)
+    return gp.fit(split.x, split.y).predict(split.x_test, return_std=True)

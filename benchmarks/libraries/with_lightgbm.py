@@ -17,17 +17,22 @@ def versions():
     return installed("LightGBM", "NumPy")
 
 
-def _predict(split, **objective):
-    """Predictions for the test rows, and the mean squared error on the rows that stopped it."""
+def _fitted(model, split):
+    """The model after its fit, and the test rows as it takes them."""
     x = pd.concat(map(pd.DataFrame, (split.x, split.x_test)), ignore_index=True)
     x = x.astype(dict.fromkeys(x.select_dtypes(exclude=["number", "bool"]), "category"))
     n = len(split.y)
     # Not `held_out`'s own draw, whose seed has already chosen the test rows.
     inner = held_out(x[:n], split.y, np.random.default_rng(1).random(n) < 0.1)
-    model = lightgbm.LGBMRegressor(**SETTINGS, **objective)
     stop = lightgbm.early_stopping(PATIENCE, verbose=False)
     model.fit(inner.x, inner.y, eval_set=[(inner.x_test, inner.y_test)], callbacks=[stop])
-    return model.predict(x[n:]), model.best_score_["valid_0"].get("l2")
+    return model, x[n:]
+
+
+def _predict(split, **objective):
+    """Predictions for the test rows, and the mean squared error on the rows that stopped it."""
+    model, x = _fitted(lightgbm.LGBMRegressor(**SETTINGS, **objective), split)
+    return model.predict(x), model.best_score_["valid_0"].get("l2")
 
 
 def fit(split):
@@ -39,3 +44,19 @@ def fit(split):
 
 def quantile_regression(split, quantiles):
     return [_predict(split, objective="quantile", alpha=q)[0] for q in quantiles]
+
+
+def classify(split):
+    """The seconds taken, and each class's probability at the test rows."""
+
+    def probabilities():
+        model, x = _fitted(lightgbm.LGBMClassifier(**SETTINGS), split)
+        return model.predict_proba(x)
+
+    return timed(probabilities)
+
+
+def count(split):
+    """The mean and the Poisson standard deviation of each test count."""
+    mean = _predict(split, objective="poisson")[0]
+    return mean, np.sqrt(mean)
