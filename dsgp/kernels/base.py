@@ -235,6 +235,10 @@ class Kernel(Parameterised):
         """(n, E) coordinates in which nearer rows are more correlated. Each is of its row alone."""
         return self.coordinates(self.own(x))
 
+    def embed_acyclic(self, x: np.ndarray) -> np.ndarray | None:
+        """For a kernel with cycles, `embed` without them: it finds the rows nearest in time."""
+        return None
+
     def split(
         self, x: np.ndarray
     ) -> tuple["Kernel", np.ndarray, Callable[[Values, np.ndarray], Values]]:

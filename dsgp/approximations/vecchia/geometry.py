@@ -1,6 +1,7 @@
 """The space in which rows are near one another, and its division into cells."""
 
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -18,27 +19,29 @@ _MOST_AXES, _AXIS_ROWS = 32, 4096
 _TIE_BREAK = 1e-9
 #: An axis counts towards `dimension` if its spread is this share of the widest one's.
 _WIDE_AXIS = 0.2
+_STORED = "centre", "axes", "std"
 
 
 @dataclass(frozen=True, eq=False)
 class SearchSpace:
     """The kernel's own coordinates, centred and turned to their principal axes."""
 
-    kernel: Kernel
+    embed: Callable[[np.ndarray], Any]
     centre: np.ndarray  # (E,)
     axes: np.ndarray  # (E, at most _MOST_AXES)
     std: np.ndarray  # along each axis, the widest first
+    #: For a kernel with cycles, the space without them, where some of the neighbours are found.
+    acyclic: "SearchSpace | None" = None
     #: Tells this space from others in a process's cache.
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod
     def of(cls, kernel: Kernel, x: np.ndarray) -> Self:
         """For rows like x, which are in random order."""
-        u = kernel.embed(x[:_AXIS_ROWS])
-        centre = u.mean(axis=0)
-        variances, axes = np.linalg.eigh((u - centre).T @ (u - centre) / len(u))
-        std = np.sqrt(np.maximum(variances[::-1], 0))[:_MOST_AXES]
-        return cls(kernel, centre, axes[:, ::-1][:, :_MOST_AXES].copy(), std)
+        x, acyclic = x[:_AXIS_ROWS], None
+        if (u := kernel.embed_acyclic(x)) is not None:
+            acyclic = cls(kernel.embed_acyclic, *_principal_axes(u))
+        return cls(kernel.embed, *_principal_axes(kernel.embed(x)), acyclic)
 
     @property
     def dimension(self) -> int:
@@ -46,7 +49,7 @@ class SearchSpace:
         return int(np.count_nonzero(self.std >= _WIDE_AXIS * self.std[0]))
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        return (self.kernel.embed(x) - self.centre) @ self.axes
+        return (self.embed(x) - self.centre) @ self.axes
 
     def of_rows(self, rows: Rows) -> np.ndarray:
         """The coordinates of training rows, each nudged by an amount that its number decides.
@@ -57,12 +60,29 @@ class SearchSpace:
         direction = np.sin(np.arange(1, len(self.std) + 1)) * _TIE_BREAK * (self.std[0] or 1.0)
         return self(rows.x) + random_keys(rows.number, 0)[:, None] * direction
 
+    def box(self, rows: Rows) -> np.ndarray:
+        """(2, E): the rows' least and greatest coordinates, with any acyclic ones last."""
+        points = self.of_rows(rows)
+        own = np.array([points.min(axis=0), points.max(axis=0)])
+        return np.hstack([own, self.acyclic.box(rows)]) if self.acyclic else own
+
     def to_record(self) -> Values:
-        return {"centre": self.centre, "axes": self.axes, "std": self.std}
+        acyclic = self.acyclic and self.acyclic.to_record()
+        return {name: getattr(self, name) for name in _STORED} | {"acyclic": acyclic}
 
     @classmethod
     def from_record(cls, kernel: Kernel, record: Values) -> Self:
-        return cls(kernel, record["centre"], record["axes"], record["std"])
+        acyclic = record["acyclic"]
+        acyclic = acyclic and cls(kernel.embed_acyclic, *(acyclic[name] for name in _STORED))
+        return cls(kernel.embed, record["centre"], record["axes"], record["std"], acyclic)
+
+
+def _principal_axes(u: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The points' centre, their widest axes, and the standard deviation along each."""
+    centre = u.mean(axis=0)
+    variances, axes = np.linalg.eigh((u - centre).T @ (u - centre) / len(u))
+    std = np.sqrt(np.maximum(variances[::-1], 0))[:_MOST_AXES]
+    return centre, axes[:, ::-1][:, :_MOST_AXES].copy(), std
 
 
 def cells(points: np.ndarray, most: float) -> list[np.ndarray]:

@@ -20,6 +20,8 @@ _CACHE_BYTES = 96 * 2**20
 _BRUTE_DIMENSION = 7
 #: The distances that are held at once by a search without a tree.
 _BRUTE_VALUES = 2**18
+#: Under a kernel with cycles, this share of the neighbours is found without them.
+_ACYCLIC_SHARE = 0.25
 #: A batch has at most this many rows, pairs of a row and a neighbour, and values at its neighbours.
 _BATCH_ROWS, _BATCH_PAIRS, _BATCH_VALUES = 2048, 2**18, 2**22
 
@@ -72,7 +74,7 @@ def batches(
         pairs = min(pairs, _BATCH_VALUES // width)
     most = min(max(pairs // (k + 1), k if k == tiling.n_rows else 4), _BATCH_ROWS)
     if len(x) == 1:
-        yield np.zeros(1, int), nearest(tiling, points, k)
+        yield np.zeros(1, int), _neighbours(tiling, x, points, k)
         return
     homes = tiling.nearest_tile(points)
     order = np.argsort(homes, kind="stable")
@@ -80,12 +82,32 @@ def batches(
         # Rows that lie together share many neighbours, and search the same branches of a tree.
         members = members[np.concatenate(cells(points[members], 16))]
         for batch in np.array_split(members, math.ceil(len(members) / most)):
-            yield batch, nearest(tiling, points[batch], k)
+            yield batch, _neighbours(tiling, x[batch], points[batch], k)
 
 
-def nearest(tiling: Tiling, points: np.ndarray, k: int) -> Neighbours:
+def _neighbours(tiling: Tiling, x: np.ndarray, points: np.ndarray, k: int) -> Neighbours:
+    """Under a kernel with cycles, some of the k are the nearest in time, and these come last."""
+    space, width = tiling.space, points.shape[1]
+    found = _nearest(tiling.tiles, space, tiling.boxes[:, :, :width], points, k)
+    count = int(_ACYCLIC_SHARE * k)
+    if not (space.acyclic and count) or k == tiling.n_rows:
+        return found
+    boxes = tiling.boxes[:, :, width:]
+    recent = _nearest(tiling.tiles, space.acyclic, boxes, space.acyclic(x), count)
+    both = Rows.join([found.rows, recent.rows])
+    _, firsts, places = np.unique(both.number, return_index=True, return_inverse=True)
+    index, last = places[found.index], places[len(found.rows) + recent.index]
+    # Those found twice move to the front, where the farthest make way too.
+    order = np.argsort((index[:, :, None] != last[:, None]).all(axis=2), axis=1, kind="stable")
+    kept = np.take_along_axis(index, order[:, count:], axis=1)
+    return Neighbours(both.take(firsts), np.hstack([kept, last]))
+
+
+def _nearest(
+    tiles: list[Tile], space: SearchSpace, boxes: np.ndarray, points: np.ndarray, k: int
+) -> Neighbours:
     """Search the tiles from the nearest outwards, until none can hold a nearer row."""
-    low, high = tiling.boxes[:, 0], tiling.boxes[:, 1]
+    low, high = boxes[:, 0], boxes[:, 1]
     from_batch = _box_distances(points.min(axis=0), points.max(axis=0), low, high)
     centre = points.mean(axis=0)
     from_centre = _box_distances(centre, centre, low, high)
@@ -100,9 +122,8 @@ def nearest(tiling: Tiling, points: np.ndarray, k: int) -> Neighbours:
         open_rows = np.flatnonzero(_box_distances(points, points, low[i], high[i]) < radius)
         if searched and not len(open_rows):
             continue
-        tile = tiling.tiles[i]
-        key = tile.name, tiling.space.token
-        found = _searched.get(key, partial(_SearchableTile, tile, tiling.space))
+        tile = tiles[i]
+        found = _searched.get((tile.name, space.token), partial(_SearchableTile, tile, space))
         if k:
             squares, near = found.nearest(points[open_rows], min(k, tile.n_rows))
             near += offsets[-1]

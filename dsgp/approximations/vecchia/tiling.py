@@ -55,7 +55,7 @@ def check_disk(n_rows: int, sample: Rows, temp_dir: Any) -> None:
 class Tiling:
     space: SearchSpace
     tiles: list[Tile]
-    #: (tiles, 2, E): the least and the greatest coordinates of each tile's rows.
+    #: (tiles, 2, E): the space's `box` for each tile's rows.
     boxes: np.ndarray
     #: Where new tiles go when they are too many for memory. None is TMPDIR.
     temp_dir: Any = None
@@ -80,7 +80,7 @@ class Tiling:
 
     @cached_property
     def _centres(self) -> cKDTree:
-        return cKDTree(self.boxes.mean(axis=1))
+        return cKDTree(self.boxes[:, :, : len(self.space.std)].mean(axis=1))
 
     def tasks(self, row_flops: float, client: Any, tiles: list[Tile] | None = None) -> Tasks:
         """Over the tiles, or some others."""
@@ -172,7 +172,7 @@ def _build_tiles(
         own = rows.take(members)
         with disk.writing("the model's training rows"):
             tile = Tile.write(finish(own) if finish else own, folder)
-        built.append((tile, np.array([points[members].min(axis=0), points[members].max(axis=0)])))
+        built.append((tile, space.box(own)))
     return built
 
 

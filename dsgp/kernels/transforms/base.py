@@ -115,6 +115,9 @@ class Transformed(Kernel):
     def coordinates(self, x: np.ndarray) -> np.ndarray:
         return self.inner.embed(self.mapped(x))
 
+    def embed_acyclic(self, x: np.ndarray) -> np.ndarray | None:
+        return self.inner.embed_acyclic(self.mapped(self.own(x)))
+
     def peel(self, x: np.ndarray) -> tuple[Kernel, np.ndarray, SplitBackward]:
         u, pullback = self.transform(self.own(x))
         innermost, v, inner_backward = self.inner.peel(u)

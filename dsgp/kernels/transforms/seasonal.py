@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from dsgp.kernels.base import Kernel
+from dsgp.kernels.composite import Sum
 from dsgp.kernels.hint import Hint
 from dsgp.kernels.parameters import Values
 from dsgp.kernels.transforms.base import Pullback, Transformed, require_kernel
 
-#: In the search for neighbours, a whole period is no further than this share of the way round it.
+#: In the search for neighbours, a whole period is as far as this share of the way round it.
 _PHASE_STEP = 0.01
 
 
@@ -84,20 +85,31 @@ class Seasonal(Transformed):
         return np.hstack([direction, speeds * direction[:, [self.time]]])
 
     def coordinates(self, x: np.ndarray) -> np.ndarray:
-        """With time drawn in, so that a row's neighbours include those of earlier cycles."""
+        """With time rescaled, so that a row's neighbours include those of the nearest cycles."""
         u = self.mapped(x)
         u[:, self.time] *= self._time_factor(x.shape[1])
         return self.kernel.embed(u)
 
+    def embed_acyclic(self, x: np.ndarray) -> np.ndarray:
+        """As a sum's term that ignores the cycles sees the rows, if it has one."""
+        width, u = self.own(x).shape[1], self.mapped(self.own(x))
+        u[:, width:] = 0
+        if isinstance(self.kernel, Sum) and self.kernel.columns is None:
+            for term in self.kernel.k1, self.kernel.k2:
+                sensitivity = term.sensitivity(u.shape[1])
+                if sensitivity[self.time] and not sensitivity[width:].any():
+                    return term.embed(u)
+        return self.kernel.embed(u)
+
     def _time_factor(self, width: int) -> float:
-        """At most 1, and such that the shortest period is as far as `_PHASE_STEP` of its circle."""
+        """Such that the shortest period is as far as `_PHASE_STEP` of its circle."""
         x, period = np.zeros((3, width)), min(self.periods)
         x[1, self.time] = _PHASE_STEP * period
         u = self.mapped(x)
         u[1:, self.time] = 0, period
         first, *others = self.kernel.embed(u)
         along_circle, along_time = np.linalg.norm(others - first, axis=1)
-        return along_circle / along_time if along_time > along_circle else 1.0
+        return along_circle / along_time if along_time else 1.0
 
     def _on_circles(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(n, 2 P) points on circles of circumference 1, and their derivatives by the time."""
