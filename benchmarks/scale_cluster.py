@@ -5,29 +5,23 @@ for as long as its rows would take, and parameters and sums of the real sizes cr
 """
 
 import argparse
-import os
-import subprocess
-import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
-import psutil
-from distributed import Client
 
 import dsgp
 from benchmarks import scale_standin as standin
 from benchmarks import scale_tools as tools
+from benchmarks.scale_tools import CORES, ROWS
 from dsgp.data import as_source
 from dsgp.passes import Passes, layout
 
-ROWS, SIZE, CORES = 10**9, 512, 1000
+SIZE = 512
 
 
 def seconds(call: Callable[[], Any]) -> float:
@@ -67,50 +61,18 @@ def costs(folder: Path, n: int = 200_000) -> tuple[list[float], float]:
     return [2 * each / n for each in taken], total - sum(taken)
 
 
-@contextmanager
-def many_workers(count: int) -> Iterator[Client]:
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        file = f"{folder}/scheduler.json"
-
-        def start(role: str, *options: str) -> None:
-            local = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
-            command = sys.executable, "-m", "dask", role, "--scheduler-file", file
-            # Dask's profiler would wake each of the sleeping threads' processes 100 times a second.
-            env = os.environ | {"DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"}
-            process = subprocess.Popen(
-                [*command, *local, *options], stderr=subprocess.DEVNULL, env=env | tools.MALLOC
-            )
-            stack.callback(process.wait)
-            stack.callback(process.kill)
-
-        start("scheduler", "--port", "0")
-        for _ in range(count):
-            start("worker", "--no-nanny", "--memory-limit", "0", "--nthreads", str(CORES // count))
-        with Client(scheduler_file=file, set_as_default=False) as client:
-            client.wait_for_workers(count, timeout=300)
-            yield client
-
-
 def rehearse(folder: Path, count: int) -> None:
     per_row, serial = costs(folder)
     source = as_source(tools.store(folder, 200_000), target=True)
     leaf_rows = ROWS / len(layout.leaves(ROWS, SIZE))
-    with many_workers(count) as client:
+    with tools.many_workers(count) as client:
         Passes(source, SIZE, client=client, n_rows=ROWS // 100).reduce(standin.nothing, cost=5)
         passes = Passes(source, SIZE, client=client, n_rows=ROWS)
-        scheduler = psutil.Process(client.run_on_scheduler(os.getpid))
-
-        def meters() -> np.ndarray:
-            tasks = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
-            sent = client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
-            cpu = sum(scheduler.cpu_times()[:2])
-            return np.array([time.perf_counter(), tasks, cpu, sum(sent.values())])
-
-        before = meters()
+        before = tools.meters(client)
         for matrices, products, cost in zip((1, 2), (2, 5), per_row, strict=True):
             job = partial(standin.sleep, np.ones((matrices, SIZE, SIZE)), cost * leaf_rows)
             passes.reduce(job, cost=products)
-        taken, tasks, cpu, sent = meters() - before
+        taken, tasks, cpu, sent = tools.meters(client) - before
 
     work = ROWS * sum(per_row)
     lost = taken - work / CORES + serial
@@ -123,13 +85,7 @@ def rehearse(folder: Path, count: int) -> None:
         ["the driver's own algebra", f"{serial:.2f} s"],
         ["the two passes", f"{taken:.1f} s, against {work / CORES:.1f} s with no overhead"],
     )
-    tools.print_table(
-        ["cores", "one evaluation (estimate)", "efficiency (estimate)"],
-        *(
-            [f"{cores:,}", f"{work / cores + lost:.0f} s", f"{work / (work + lost * cores):.0%}"]
-            for cores in (CORES // 10, CORES)
-        ),
-    )
+    tools.print_estimate("one evaluation", work, lost)
 
 
 def main() -> None:

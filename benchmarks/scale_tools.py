@@ -1,9 +1,13 @@
 """What the scale benchmarks share: generated stores, a small cluster, and meters."""
 
+import os
+import subprocess
+import sys
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -17,6 +21,8 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 from dsgp.passes import Passes
 
 N_INPUTS, NOISE, _CHUNK = 8, 0.1, 100_000
+#: The size of a rehearsal.
+ROWS, CORES = 10**9, 1000
 #: The allocator's settings that docs/clusters.md advises for workers.
 MALLOC = {"MALLOC_TRIM_THRESHOLD_": "67108864", "MALLOC_MMAP_THRESHOLD_": "33554432"}
 
@@ -66,6 +72,39 @@ def two_workers(memory_limit: str | None) -> Iterator[Client]:
         yield client
 
 
+@contextmanager
+def many_workers(count: int) -> Iterator[Client]:
+    """A scheduler and this many worker processes on loopback, with `CORES` threads in all."""
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        file = f"{folder}/scheduler.json"
+
+        def start(role: str, *options: str) -> None:
+            local = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+            command = sys.executable, "-m", "dask", role, "--scheduler-file", file
+            # Dask's profiler would wake each of the sleeping threads' processes 100 times a second.
+            env = os.environ | {"DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"}
+            process = subprocess.Popen(
+                [*command, *local, *options], stderr=subprocess.DEVNULL, env=env | MALLOC
+            )
+            stack.callback(process.wait)
+            stack.callback(process.kill)
+
+        start("scheduler", "--port", "0")
+        for _ in range(count):
+            start("worker", "--no-nanny", "--memory-limit", "0", "--nthreads", str(CORES // count))
+        with Client(scheduler_file=file, set_as_default=False) as client:
+            client.wait_for_workers(count, timeout=300)
+            yield client
+
+
+def meters(client: Client) -> np.ndarray:
+    """The time, the scheduler's tasks and CPU seconds, and the bytes that workers have sent."""
+    tasks = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+    sent = client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
+    cpu = client.run_on_scheduler(lambda: time.process_time())
+    return np.array([time.perf_counter(), tasks, cpu, sum(sent.values())])
+
+
 def peak_mib(pid: int | str = "self") -> float:
     """The most memory that a process has had resident. Linux only."""
     status = Path(f"/proc/{pid}/status").read_text()
@@ -93,3 +132,14 @@ def print_table(header: Sequence[str], *lines: Sequence[str]) -> None:
     for line in (header, ["---"] * len(header), *lines):
         print("|", " | ".join(line), "|")
     print(flush=True)
+
+
+def print_estimate(what: str, work: float, lost: float) -> None:
+    """For `work` core-seconds, and the seconds that a rehearsal lost on top of them."""
+    print_table(
+        ["cores", f"{what} (estimate)", "efficiency (estimate)"],
+        *(
+            [f"{cores:,}", f"{work / cores + lost:.0f} s", f"{work / (work + lost * cores):.0%}"]
+            for cores in (CORES // 10, CORES)
+        ),
+    )
