@@ -61,7 +61,7 @@ class Rows:
 
     def total(self, values: np.ndarray) -> Any:
         """The sum of a value for each row, with each row counted by its weight."""
-        return np.sum(self.weighted(values))
+        return np.add.reduce(self.weighted(values), axis=None)
 
     def with_effects(self, mean: Any, variance: Any) -> tuple[np.ndarray, np.ndarray]:
         """The latent function's moments at these rows, after any `effects`."""

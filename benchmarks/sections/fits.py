@@ -10,6 +10,7 @@ CASES = [
     ("elevators", None, 128),
     ("protein", None, 128),
     ("power", None, 128),
+    ("heaton_satellite", 30_000, 128),
     ("protein", None, 16),
     ("protein", 1000, 256),
     ("kin40k", 1000, 128),

@@ -1,6 +1,6 @@
 """The prior: a GP's parameters, and its inducing points as a whitened basis."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -15,7 +15,7 @@ from dsgp.rows import Rows
 from dsgp.sums import added
 
 #: The error that float32 blocks may have in a kernel entry, as a share of its variance.
-_FLOAT32_TOLERANCE = 1e-5
+_FLOAT32_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -36,18 +36,19 @@ class Parameters:
         return found | prefixed("kernel", self.kernel.values())
 
     def with_values(self, values: Values) -> Self:
-        return replace(
-            self,
-            kernel=self.kernel.with_values(unprefixed("kernel", values)),
-            inducing=values.get("inducing", self.inducing),
-            likelihood=self.likelihood.with_values(values),
+        """A copy with the parameters that `values` names replaced. It may name the jitter too."""
+        return type(self)(
+            self.kernel.with_values(unprefixed("kernel", values)),
+            values.get("inducing", self.inducing),
+            self.likelihood.with_values(values),
+            values.get("jitter", self.jitter),
         )
 
     @cached_property
     def prior_variance(self) -> float:
         """The mean of k(z, z) over the inducing inputs, or its value at zero if there are none."""
         z = self.inducing if len(self.inducing) else np.zeros((1, self.inducing.shape[1]))
-        return float(self.kernel.variances(z)[0].mean())
+        return float(self.kernel.variances(z)[0].sum() / len(z))
 
     @property
     def tolerance(self) -> float:

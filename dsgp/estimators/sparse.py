@@ -50,7 +50,8 @@ class SparseGP(Regressor):
         conditions on the data at the start values.
     tol : float, optional
         Stop when the last few iterations have raised the objective by less than this, per row
-        and iteration. The default runs from 1e-8 for a tiny problem to 4e-5 for a large one.
+        and iteration. The default runs from 1e-8 for a tiny problem to 2.5e-4 for a large one,
+        and shrinks in proportion after 50 iterations.
     max_time : float, optional
         Seconds for `fit`, the last pass over all rows included.
     warm_start : bool

@@ -8,6 +8,7 @@ workers at hand without changing one bit of the result.
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
 
@@ -37,6 +38,7 @@ def even_cuts(n: int, pieces: int) -> list[Range]:
     return list(pairwise(n * i // pieces for i in range(pieces + 1)))
 
 
+@lru_cache(maxsize=8)
 def leaves(n_rows: int, n_inducing: int) -> list[Range]:
     """Enough leaves to share among many cores, each long enough to repay its overheads."""
     # The count is the most of: 8 short leaves, 32 medium ones, and as many long ones as fit.

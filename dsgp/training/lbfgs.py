@@ -9,6 +9,12 @@ from scipy.linalg import lapack
 _MEMORY = 20
 _MOST_TRIALS = 12
 _ARMIJO, _WOLFE = 1e-4, 0.95
+#: In the initial Hessian, each remembered step counts this share of the one after it.
+_DECAY = 0.9
+#: A variable's squared moves, and those of its slope, are raised by this share of the median's.
+_FLOOR = 0.1
+#: Among many variables the usual scale of the steps, s'y / y'y, is too short by about this.
+_BOLDNESS = 1.4
 _STORED = (
     *("x", "groups", "units", "reach", "value", "gradient"),
     *("direction", "length", "trials", "stuck", "moves", "changes"),
@@ -23,9 +29,10 @@ class Lbfgs:
     and resumed, and cannot carry its curvature over to a larger sample. This one backs off from
     a failed step, is plain data, and always holds the best point so far in `x`.
 
-    `units` gives each variable's natural size, and may change between steps. In those units,
-    variables with the same number in `groups` share one scale in the initial Hessian, and no step
-    moves a variable by more than `reach`.
+    `units` gives each variable's natural size, and may change between steps. In those units, no
+    step moves a variable by more than `reach`. `groups` is 0 for the first variables, which share
+    one scale in the initial Hessian. Any others are the entries of a matrix, each with a scale of
+    its own, and `groups` gives their rows, counted from 1.
     """
 
     x: np.ndarray
@@ -124,15 +131,26 @@ class Lbfgs:
         return step + second @ s
 
     def _scales(self) -> np.ndarray:
-        """The initial inverse Hessian: for each group, |s| / |y| over the last few steps."""
-        s, y = self.moves[-5:] / self.units, self.changes[-5:] * self.units
-        weights = 1 / np.einsum("ij,ij->i", s, y)
-        moved, changed = (np.bincount(self.groups, weights @ a**2) for a in (s, y))
-        moved, changed = (
-            a + 0.1 * np.sort(a)[len(a) // 2] + 1e-12 * a.sum() for a in (moved, changed)
-        )
-        scales = np.sqrt(moved / changed)[self.groups]
-        return self.units**2 * scales * (s[-1] @ y[-1]) / (y[-1] @ (scales * y[-1]))
+        """The diagonal of the initial inverse Hessian: each variable's recent |s| / |y|."""
+        s, y, squared_units = self.moves, self.changes, self.units**2
+        if not self.groups[-1]:
+            return squared_units * (s[-1] @ y[-1]) / (y[-1] @ (squared_units * y[-1]))
+        weights = _DECAY ** np.arange(len(s), 0, -1) / np.einsum("ij,ij->i", s, y)
+        moved = self._smoothed(weights @ s**2 / squared_units)
+        changed = self._smoothed(weights @ y**2 * squared_units)
+        scales = squared_units * np.sqrt(moved / changed)
+        return scales * (_BOLDNESS * (s[-1] @ y[-1]) / (y[-1] @ (scales * y[-1])))
+
+    def _smoothed(self, squares: np.ndarray) -> np.ndarray:
+        """Group 0 takes its mean. The matrix is averaged with what its rows and columns suggest."""
+        first = self.groups.searchsorted(1)
+        matrix = squares[first:].reshape(self.groups[-1], -1)
+        squares[:first] = squares[:first].sum() / max(first, 1)
+        if total := (by_row := matrix.sum(axis=1, keepdims=True)).sum():
+            matrix += by_row * (matrix.sum(axis=0) / total)
+            matrix /= 2
+        median = np.partition(squares, len(squares) // 2)[len(squares) // 2]
+        return squares + (_FLOOR * median + 1e-12 * squares.sum())
 
 
 def _remembered(earlier: np.ndarray, row: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Parameters in the data's units, as the unitless vector that an optimiser moves."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -66,7 +66,7 @@ class ParameterVector:
             value, slopes[name] = _moved(origin - floor, step, move)
             values[name] = value + floor if origin.ndim else float(value + floor)
             start += move.size
-        return replace(self.origin.with_values(values), jitter=jitter), slopes
+        return self.origin.with_values(values | {"jitter": jitter}), slopes
 
     def to_record(self) -> Values:
         steps = {name: [step.size, step.logarithmic] for name, step in self.steps.items()}

@@ -54,7 +54,8 @@ class Run:
     def begin(self, stage: Stage, *, same_rows: bool = False) -> None:
         self.iterations = self.evaluations = 0
         if stage.last or not same_rows or self.optimiser.value is None:
-            self.float32, self.gains = stage.float32, []
+            self.float32 = stage.float32
+            self.gains = self.gains[_POLISH - stage.window :] if same_rows else []
             self._restart()
 
     def outcome(self, stage: Stage) -> str | None:
@@ -112,7 +113,8 @@ class Run:
         return moved
 
     def _levelled_out(self, stage: Stage) -> bool:
-        return len(self.gains) >= stage.window and sum(self.gains) < stage.window * stage.tol
+        tol = stage.tol / max(self.iterations / stage.short_climb, 1)
+        return len(self.gains) >= stage.window and sum(self.gains) < stage.window * tol
 
     def _nearly_done(self, stage: Stage) -> bool:
         left = min(stage.iterations - self.iterations, stage.evaluations - self.evaluations - 1)

@@ -3,6 +3,7 @@
 The plan follows from the problem's shape alone, so that a fit can be repeated bit for bit.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 from dsgp.approximations import Approximation
@@ -17,11 +18,22 @@ _EPOCHS, _FEWEST_BATCHES, _MOST_BATCHES = 4, 300, 3000
 #: Each sample has this many times the rows of the last.
 _GROWTH = 4
 #: The race and the samples stop at these multiples of the last stage's tolerance.
-_RACE_SLACK, _SAMPLE_SLACK = 30, 5
+_RACE_SLACK, _SAMPLE_SLACK = 10, 3
 #: The iterations of the race's first heat, of each later one, and of a sample.
 _FIRST_HEAT, _HEAT, _SAMPLE_ITERATIONS = 10, 15, 100
-#: Below this much work an evaluation is mostly overhead, and float32 would save nothing.
-_WORTH_FLOAT32 = 2**26
+#: With less work or fewer points than this, matrix products are too small a share of an
+#: evaluation for float32 to save much.
+_FLOAT32_WORK, _FLOAT32_POINTS = 2**24, 24
+#: A fit to this many rows or fewer is cheap and has many optima. It gets more starts, and gives
+#: each of them longer.
+FEW_ROWS = 512
+#: The default tolerance grows by these for each unit of work, and for each free coordinate of the
+#: inducing inputs past the first few. It is never below the last.
+_TOL_A_WORK, _TOL_A_COORDINATE, _FEW_COORDINATES, _LEAST_TOL = 1e-12, 5e-7, 32, 1e-8
+#: Its cap is this times the coordinates a row, within these limits.
+_CAP_A_COORDINATE, _LOWEST_CAP, _HIGHEST_CAP = 3e-3, 2e-5, 2.5e-4
+#: The default `Stage.short_climb`.
+_SHORT_CLIMB = 50
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,8 @@ class Stage:
     batch: int | None = None
     #: Whether this is the largest sample, on which switched-off inputs are tried again.
     largest_sample: bool = False
+    #: Past this many iterations `tol` shrinks in proportion, since a long climb has a long tail.
+    short_climb: float = math.inf
 
     @property
     def step_rows(self) -> int:
@@ -65,7 +79,7 @@ class Planner:
         race_rows = self.approximation.race_rows(race_size)
         rows = n_rows if n_rows <= min(1.5 * race_rows, n_sample) else min(race_rows, n_sample)
         stages = [
-            self._stage("race", rows, race_size, _FIRST_HEAT, 3, _RACE_SLACK),
+            self._stage("race", rows, race_size, _FIRST_HEAT, 2 + (rows <= FEW_ROWS), _RACE_SLACK),
             self._stage("race", rows, race_size, _HEAT, 2, _RACE_SLACK),
         ]
         if _GROWTH * rows > n_rows / 2 or size > race_size:
@@ -108,17 +122,21 @@ class Planner:
         elif max_iter is not None:
             iterations = max_iter if last else min(iterations, max_iter)
             evaluations = 20 * iterations + 20
-        float32 = work >= _WORTH_FLOAT32 and evaluations > 2 * _FEWEST
-        tol = self._tolerance(rows, size, work) * slack if tol is None else tol
-        return Stage(name, rows, size, iterations, evaluations, tol, keep, float32, work, last)
+        float32 = work >= _FLOAT32_WORK and size >= _FLOAT32_POINTS and evaluations > 2 * _FEWEST
+        limits = iterations, evaluations, self._tolerance(rows, size, work) * slack
+        stage = Stage(
+            name, rows, size, *limits, keep, float32, work, last, short_climb=_SHORT_CLIMB
+        )
+        return stage if tol is None else replace(stage, tol=tol, short_climb=math.inf)
 
     def _tolerance(self, rows: int, size: int, work: float) -> float:
         """The default gain per row and iteration at which a run has converged.
 
-        A cheap objective of few parameters is climbed to the top. Another is left once a hundred
-        iterations would add a few thousandths of a nat a row: sooner if there are few rows to a
+        A cheap objective of few parameters is climbed to the top. Another is left once the rest of
+        the climb would add a few thousandths of a nat a row: sooner if there are few rows to a
         parameter, since less of that gain then carries over to new rows.
         """
-        affordable = max(1e-12 * work, 3e-8 * (size * self.n_inputs - 32), 1e-8)
-        useful = min(max(3e-4 * size * self.n_inputs / rows, 1e-5), 4e-5)
-        return min(affordable, useful)
+        count = 0 if "inducing" in self.settings.held else size * self.n_inputs
+        affordable = max(_TOL_A_WORK * work, _TOL_A_COORDINATE * (count - _FEW_COORDINATES))
+        cap = min(max(_CAP_A_COORDINATE * count / rows, _LOWEST_CAP), _HIGHEST_CAP)
+        return min(max(affordable, _LEAST_TOL), cap)

@@ -17,7 +17,7 @@ from dsgp.training.pilot import PilotProblem
 from dsgp.training.problem import Problem
 from dsgp.training.run import Run
 from dsgp.training.settings import Settings
-from dsgp.training.stages import Stage
+from dsgp.training.stages import FEW_ROWS, Stage
 
 #: The "short" start's lengthscales are this share of the plain start's.
 _SHORT = 0.25
@@ -30,15 +30,14 @@ _NOISE, _LOW_NOISE = 0.1, 1e-3
 #: Starts for a smooth function with little noise: a multiple of the plain lengthscales, then the
 #: kernel's variance and the noise as multiples of the target's variance.
 _SMOOTH = ((0.5, 1, 1e-6), (2, 1, 1e-3), (1, 30, 1e-6), (2, 1000, 1e-4))
-#: Up to this many rows, and twice the inducing points, a fit can afford more starts. Up to the
-#: second count it can afford all the smooth ones.
-_FEW_ROWS, _VERY_FEW_ROWS = 512, 64
+#: Up to this many rows, a fit can afford all the smooth starts.
+_VERY_FEW_ROWS = 64
 #: Inducing inputs are chosen among this many rows for each, and at least this many in all: by
 #: default, and by a named strategy.
 _AUTO_POOL, _NAMED_POOL = (8, 2048), (4, 2**14)
 #: With this many inputs, inducing points that start at random can miss the few that matter.
 _MANY_INPUTS = 6
-#: The pilot's rows and iterations. The second step recovers inputs too weak for the first.
+#: The pilot's rows and iterations. A second step tries again any inputs that the first left off.
 _PILOT = ((512, 12), (2048, 10))
 #: The iterations in which the pilot's inducing inputs move alone.
 _SETTLING = 12
@@ -116,7 +115,7 @@ class Starts:
             return found
         for guess in self._guesses(size):
             add(*guess)
-        if np.count_nonzero(self.hint.spread) >= _MANY_INPUTS:
+        if self._has_pilot:
             pilot = self._pilot(plain, out_of_time)
             add("pilot", pilot.kernel, pilot.noise_variance)
         if "pilot" in found and "inducing" not in self.fixed:
@@ -124,18 +123,17 @@ class Starts:
             run = self.run("pilot", found["pilot"], "kernel")
             rows = min(_PILOT[-1][0], len(self.sample))
             found["pilot"] = _optimise(run, self.problem, rows, _SETTLING, out_of_time)
-        return found
+        # The likeliest winner goes first, so that the others can stop once they follow it.
+        return dict(sorted(found.items(), key=lambda item: item[0] != "pilot"))
 
     def with_inputs_restored(self, found: Parameters, size: int) -> Parameters | None:
         """A new start near `found`, with the inputs that it switched off back on, if there are any.
 
         Few rows cannot show a weak input, and once it is off no gradient brings it back.
         """
-        inverse_length = found.kernel.sensitivity(len(self.hint.spread)) * self.hint.scale
-        varying = inverse_length[(self.hint.spread > 0) & (inverse_length > 0)]
-        if not (self.has_free_lengthscale and len(varying) and varying.min() < 1 / _OFF):
+        if not (self.has_free_lengthscale and self._switched_off(found, _OFF)):
             return None
-        hint = replace(self.hint, stretch=1 / np.maximum(inverse_length, 1 / _ON))
+        hint = replace(self.hint, stretch=1 / np.maximum(self._inverse_lengths(found), 1 / _ON))
         kernel = self.kernel.resolve(replace(hint, variance=found.prior_variance))
         return self.with_inducing(kernel, found.likelihood, size)
 
@@ -165,20 +163,25 @@ class Starts:
         return _NOISE * self.hint.variance if self.noise_variance is None else self.noise_variance
 
     @property
+    def _has_pilot(self) -> bool:
+        return bool(np.count_nonzero(self.hint.spread) >= _MANY_INPUTS)
+
+    @property
     def _guesses_noise(self) -> bool:
         return self.noise_variance is None and "noise" not in self.fixed
 
     def _guesses(self, size: int) -> Iterator[tuple[str, Kernel, float]]:
         """The name, kernel and noise variance of each start besides the plain one and the pilot."""
         hint, plain, approximation = self.hint, self._plain_stretch, self.problem.approximation
-        yield "short", self._resolved(_SHORT * plain), self._noise
+        if not self._has_pilot or self.problem.data.n_rows <= FEW_ROWS:  # a pilot starts short
+            yield "short", self._resolved(_SHORT * plain), self._noise
         n_points = size if approximation.has_inducing else approximation.race_rows(size)
         spacing = detail.spacing((hint.x / hint.scale)[:, hint.spread > 0], n_points)
         close = self._resolved(np.full_like(plain, spacing))
         if spacing < _CLOSE * _SHORT * plain[0]:
             yield "spacing", close, self._noise
         fine = detail.by_bins(hint, size)
-        if self.problem.data.n_rows <= min(_FEW_ROWS, 2 * size):
+        if self.problem.data.n_rows <= min(FEW_ROWS, 2 * size):
             fine |= detail.by_neighbors(hint)
             yield from self._low_noise_guesses(close)
         for column, length in fine.items():
@@ -207,6 +210,15 @@ class Starts:
     def _resolved(self, stretch: np.ndarray) -> Kernel:
         return self.kernel.resolve(replace(self.hint, stretch=stretch))
 
+    def _inverse_lengths(self, found: Parameters) -> np.ndarray:
+        """(D,), with the inputs measured in standard deviations."""
+        return found.kernel.sensitivity(len(self.hint.spread)) * self.hint.scale
+
+    def _switched_off(self, found: Parameters, length: float) -> bool:
+        """Whether an input that the kernel reads has a longer lengthscale than this."""
+        inverse = self._inverse_lengths(found)[self.hint.spread > 0]
+        return bool(((inverse > 0) & (inverse < 1 / length)).any())
+
     def _jittered(self, parameters: Parameters) -> Parameters:
         return replace(parameters, jitter=self.problem.jitter(parameters))
 
@@ -222,11 +234,10 @@ class Starts:
             run = self.run("pilot", Parameters(kernel, plain.inducing, Gaussian(noise)), "inducing")
             found = _optimise(run, problem, min(rows, len(self.sample)), iterations, out_of_time)
             # An input that is switched off has no gradient to bring it back, so stop short of that.
-            inverse_length = found.kernel.sensitivity(len(stretch)) * self.hint.scale
-            stretch = 1 / np.maximum(inverse_length, 1 / _PILOT_LONGEST)
+            stretch = 1 / np.maximum(self._inverse_lengths(found), 1 / _PILOT_LONGEST)
             variance = max(found.prior_variance, _PILOT_LEAST_VARIANCE * variance)
             noise = found.noise_variance
-            if rows >= len(self.sample):
+            if rows >= len(self.sample) or not self._switched_off(found, _PILOT_LONGEST):
                 break
         if "inducing" in self.fixed:
             return found

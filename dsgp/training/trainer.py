@@ -9,13 +9,15 @@ from dsgp.training.controls import Controls, Record, Result, Status, iteration_r
 from dsgp.training.minibatch import MinibatchRun
 from dsgp.training.problem import Problem
 from dsgp.training.run import Run
-from dsgp.training.stages import Stage
+from dsgp.training.stages import FEW_ROWS, Stage
 from dsgp.training.starts import Starts
 from dsgp.training.time_estimate import TimeEstimate
 
 _RUNS = {kind.kind: kind for kind in (Run, MinibatchRun)}
 #: A run is dropped if it trails by more than this a row, plus this many times its recent gains.
-_HOPELESS, _CATCH_UP = 0.05, 3
+_HOPELESS, _CATCH_UP = 0.03, 5
+#: Unless the rows are few, a run is judged on this many iterations, and need not finish its heat.
+_TRIAL = 3
 #: Two runs are alike if the logarithms of their inverse lengthscales differ by less than this.
 #: Inverse lengthscales are in standard deviations, and those below the second count as zero.
 _ALIKE, _NEGLIGIBLE = 0.4, 0.1
@@ -81,8 +83,11 @@ class Trainer:
         must_step = self.controls.checkpoint is not None  # else a requeued job might never advance
         while True:
             stage = self.stages[self.index]
-            for run in self.runs:
+            for place, run in enumerate(self.runs):
                 while not (outcome := run.outcome(stage)):
+                    tried = stage.rows > FEW_ROWS and run.iterations >= _TRIAL
+                    if tried and self._follows(run, self.runs[:place]):
+                        break
                     needed = self._time.step(stage) + (
                         0 if run.posterior else self._time.last_pass()
                     )
@@ -120,9 +125,10 @@ class Trainer:
         ranked = sorted(self.runs, key=lambda run: -run.score)
         self.runs = ranked[:1]
         for run in ranked[1:]:
-            hopeful = ranked[0].score - run.score < _HOPELESS + _CATCH_UP * sum(run.gains)
-            distinct = not any(self._alike(run, better) for better in self.runs)
-            if len(self.runs) < done.keep and hopeful and distinct:
+            recent = run.gains[-_TRIAL:] if done.rows > FEW_ROWS else run.gains
+            reach = run.score + _HOPELESS + _CATCH_UP * sum(recent)
+            hopeful = len(self.runs) < done.keep and reach > ranked[0].score
+            if hopeful and not self._follows(run, self.runs):
                 self.runs.append(run)
         if stage.n_inducing != done.n_inducing:
             self.runs = [
@@ -133,6 +139,10 @@ class Trainer:
             self.runs += [self.starts.run("restored", restored)] if restored else []
         self._enter(stage, same_rows=(stage.rows, stage.n_inducing) == (done.rows, done.n_inducing))
         self.index += 1
+
+    def _follows(self, run: Run, others: list[Run]) -> bool:
+        """Whether it is on its way to the optimum of a run that is ahead of it."""
+        return any(other.score >= run.score and self._alike(run, other) for other in others)
 
     def _alike(self, first: Run, second: Run) -> bool:
         spread = self.starts.hint.spread
