@@ -54,3 +54,11 @@ def test_the_tails_and_scale_are_the_likeliest_in_any_units():
 def test_error_bars_that_are_right_are_left_alone():
     rows = left_out(1500, 0, lambda total, mean, rough: total, nu=1e9)
     assert_allclose(predictive(Calibration.fit(rows, "auto"), rows).variance, rows.total)
+
+
+def test_no_variance_is_raised_far_beyond_those_that_were_fitted():
+    rows = left_out(1500, 0, lambda total, mean, rough: total * rough[:, 0] * np.exp(mean / 2))
+    found = Calibration.fit(rows, "auto")
+    wild = rows._replace(roughness=np.full_like(rows.roughness, 64))
+    assert predictive(found, wild).variance.max() < 1.01 * predictive(found, rows).variance.max()
+    assert predictive(found, wild).variance.mean() > 5 * predictive(found, rows).variance.mean()

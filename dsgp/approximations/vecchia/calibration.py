@@ -32,7 +32,7 @@ _CLEAR_GAIN, _CLEAR_GAIN_A_ROW = 6.0, 0.002
 _MOST_FEATURES = 80
 #: The predicted mean is flat if its spread is below this share of the errors'.
 _FLAT_MEAN = 0.25
-_STORED = "base", "weights", "floor", "rises", "ends", "tail_weight", "reach"
+_STORED = "base", "weights", "floor", "rises", "ends", "tail_weight", "reach", "ceiling"
 
 
 class LeftOut(NamedTuple):
@@ -73,6 +73,8 @@ class Calibration:
     #: 1 / nu for Student-t tails, and 0 for normal ones.
     tail_weight: float = 0.0
     reach: float = 1.0
+    #: No t is raised above this. The factors could multiply to far more than any fitted row has.
+    ceiling: float = 0.0
     #: Its noise variance at a row's features is g. None for a g of 1.
     pattern: VaryingNoise | None = None
 
@@ -86,7 +88,10 @@ class Calibration:
             return 1 + (self.base - 1) * self._share(total)
         local = self._terms(rough, features) @ (self.base, *self.weights)
         e = np.exp(self._places(total, features) @ self.rises)
-        return 1 + (local * e - 1) * self._share(total)
+        scale = 1 + (local * e - 1) * self._share(total)
+        if not self.ceiling:
+            return scale
+        return np.minimum(scale, np.maximum(self.ceiling / np.maximum(total, 1e-300), 1))
 
     def _terms(self, rough: np.ndarray, features: np.ndarray) -> np.ndarray:
         """(n, 4): g, and the roughness."""
@@ -112,7 +117,13 @@ class Calibration:
     def widened(self, factor: float) -> Self:
         """With variances this many times as large."""
         weights = tuple(factor * weight for weight in self.weights)
-        return replace(self, base=factor * self.base, weights=weights, floor=factor * self.floor)
+        return replace(
+            self,
+            base=factor * self.base,
+            weights=weights,
+            floor=factor * self.floor,
+            ceiling=factor * self.ceiling,
+        )
 
     @classmethod
     def fit(cls, rows: LeftOut, kinds: Any) -> "Calibration":
@@ -134,9 +145,11 @@ class Calibration:
             starts[v]._fitted(rows, v, h) if v or h else plain for v in varying for h in heavy
         ]
         penalty = _CLEAR_GAIN + _CLEAR_GAIN_A_ROW * len(rows.errors)
-        return min(
+        best = min(
             options, key=lambda c: c._loss(rows) + penalty * (c.varying + (c.tail_weight > 0))
         )
+        scaled = rows.total * best.scale(rows.total, rows.roughness, rows.features)
+        return replace(best, ceiling=float(np.quantile(scaled, 1 - _OUTSIDE)))
 
     def _fitted(self, rows: LeftOut, varying: bool, heavy: bool) -> "Calibration":
         """With the likeliest values for these parts, under a standard normal prior on the rises.
