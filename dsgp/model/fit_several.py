@@ -20,7 +20,7 @@ from dsgp.passes import Passes
 from dsgp.passes.reductions import random_keys
 from dsgp.rows import Rows
 from dsgp.sums import added
-from dsgp.training.adjust import LEAST_GAIN, SharedStart, shared_start_for
+from dsgp.training.adjust import SharedStart, shared_start_for
 from dsgp.training.checkpoint import Checkpoint
 from dsgp.training.controls import Controls
 from dsgp.training.data import SCAN_SIZE, Reader
@@ -51,8 +51,9 @@ def fit_targets(
         source = MemorySource(sample.replace(number=None), schema)
 
     train, starts = None, previous.models if previous else [None] * count
-    if not previous and (kind := shared_start_for(settings)):
-        train = _shared_start(kind, sample, source, settings, controls, client).train
+    if not previous and (shared := shared_start_for(settings)):
+        _fit_mixture(shared, sample, source, settings, controls, client)
+        train = shared.train
     models = [
         fit(
             one_target(source, p), settings, _own_controls(controls, p, count), client, start, train
@@ -86,40 +87,27 @@ def _draw(share: float, blocks: Iterable[Rows]) -> dict[str, Any]:
     return found
 
 
-def _shared_start(
-    kind: type[SharedStart],
+def _fit_mixture(
+    shared: SharedStart,
     sample: Rows,
     source: Source,
     settings: Settings,
     controls: Controls,
     client: Any,
-) -> SharedStart:
+) -> None:
     """A fit to some of the sample, with half of any time limit, and a noise of its own."""
     whole = sample.take(~np.isnan(sample.y).any(axis=1))
     sample = whole if 2 * len(whole) > len(sample) else sample  # a gap adds noise to the sum
-    wanted = kind.rows_needed(settings, source.n_rows)
+    wanted = shared.rows_needed(settings, source.n_rows)
     rows = sample.take(np.argsort(random_keys(sample.number, 1))[:wanted])
     rows = Rows(rows.x, _mixture(rows.y), weight=rows.weight)
-    model = fit(
+    fit(
         MemorySource(rows, replace(source.schema, targets=(Column(""),))),
-        replace(
-            settings,
-            noise_variance=None,
-            fixed=settings.held - {"noise"},
-            tol=settings.tol or LEAST_GAIN,
-        ),
+        replace(settings, noise_variance=None, fixed=settings.held - {"noise"}),
         replace(controls, max_time=controls.max_time and controls.max_time / 2),
         client,
         None,
-    )
-    report, parameters = model.report, replace(model.posterior.parameters, inducing=model.inducing)
-    return kind(
-        parameters,
-        model.encoding.names,
-        report.target_variance,
-        report.history,
-        report.stop_reason,
-        report.n_iter,
+        shared.learn,
     )
 
 

@@ -1,19 +1,22 @@
 """Training one of several targets from the parameters that they share."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
-from dsgp.approximations import Parameters, Posterior
+from dsgp.approximations import Posterior
 from dsgp.training import choices, staged, vecchia
 from dsgp.training.controls import Controls, Record, Result
 from dsgp.training.data import TrainingData
 from dsgp.training.detail import within_groups
 from dsgp.training.settings import Settings
+from dsgp.training.vecchia.adjustment import Adjustment
+from dsgp.training.vecchia.learner import Learner
+from dsgp.training.vecchia.search import Search
 
 #: The shared fit stops at this gain a row and iteration.
-LEAST_GAIN = 1e-3
+_LEAST_GAIN = 1e-3
 #: A target stops once this many iterations have gained less than this a row, on average: on the
 #: first sample, and on the larger one. It has at most `_ITERATIONS` on each.
 _FIRST_STOP, _SECOND_STOP, _ITERATIONS = (2, 2e-3), (4, 5e-4), 100
@@ -33,16 +36,12 @@ _LONG = 5
 _TEST_ROWS, _BINS, _SIGNIFICANCE = 2048, 8, 1e-5
 
 
-@dataclass(frozen=True)
 class SharedStart:
-    """A fit to a mixture of the targets. Its inducing inputs are in the data's units."""
+    """Two trainers: `learn` for a mixture of the targets, and after that `train` for each."""
 
-    parameters: Parameters
-    input_names: list[str]
-    target_variance: float
-    history: list[Record]
-    stop_reason: str
-    n_iter: int
+    #: What `learn` found, and the rows as it saw them.
+    result: Result
+    data: TrainingData
 
     @staticmethod
     def suits(settings: Settings) -> bool:
@@ -56,41 +55,49 @@ class SharedStart:
         rows = approximation.race_rows(settings.inducing_count(n_rows))
         return rows if approximation.has_inducing else max(rows, int(_EXACT_SHARE * n_rows))
 
+    def learn(
+        self, settings: Settings, data: TrainingData, controls: Controls, warm: bool
+    ) -> Result:
+        settings = replace(settings, tol=settings.tol or _LEAST_GAIN)
+        self.result = self._learned(settings, data, controls, warm)
+        self.data = self.result.data or data
+        return self.result
+
     def train(
         self, settings: Settings, data: TrainingData, controls: Controls, warm: bool
     ) -> Result:
         """A target that the shared parameters turn out not to suit is fitted from scratch."""
-        if data.preparation.encoding.names == self.input_names:
-            scale, held = data.hint.variance / self.target_variance, "noise" in settings.held
-            noise = settings.noise_variance if held else scale * self.parameters.noise_variance
-            start = replace(
-                settings,
-                kernel=self.parameters.kernel.scaled(scale),
-                noise_variance=noise,
-                max_iter=min(settings.max_iter or _ITERATIONS, _ITERATIONS),
+        if data.preparation.encoding.names == self.data.preparation.encoding.names:
+            found = self._adjusted(
+                settings, data, replace(controls, checkpoint=None, callback=None)
             )
-            result = self._adjusted(start, data, replace(controls, checkpoint=None, callback=None))
-            if self._succeeded(result.posterior, result.data or data):
-                return result._replace(
-                    stop_reason=self.stop_reason, n_iter=self.n_iter, history=self.history
-                )
+            if self._succeeded(found.posterior, found.data or data):
+                return self.result._replace(posterior=found.posterior, data=found.data)
         return self._from_scratch(settings, data, controls, warm)
 
-    _from_scratch = staticmethod(choices.train)
+    _learned = _from_scratch = staticmethod(choices.train)
 
     def _succeeded(self, posterior: Posterior, data: TrainingData) -> bool:
-        explained = 1 - posterior.parameters.noise_variance / data.hint.variance
-        by_shared = 1 - self.parameters.noise_variance / self.target_variance
+        explained = _explained(posterior, data)
+        by_shared = _explained(self.result.posterior, self.data)
         collapsed = by_shared > _SOME_SIGNAL and explained < _COLLAPSED * by_shared
         return not (collapsed or _misses_an_input(posterior.coarse(), data))
 
-    def _adjusted(self, start: Settings, data: TrainingData, controls: Controls) -> Result:
+    def _adjusted(self, settings: Settings, data: TrainingData, controls: Controls) -> Result:
         """Adjust the parameters on a sample, then condition on all rows.
 
         Scarce inducing points have to suit the target, and it takes a larger sample to place them.
         """
-        method = "vfe" if start.method == "svgp" else start.method
-        start = replace(start, method=method, inducing=self.parameters.inducing)
+        shared, held = self.result.posterior.parameters, "noise" in settings.held
+        scale = data.hint.variance / self.data.hint.variance
+        start = replace(
+            settings,
+            method="vfe" if settings.method == "svgp" else settings.method,
+            kernel=shared.kernel.scaled(scale),
+            inducing=shared.inducing + self.data.preparation.trend.origin,
+            noise_variance=settings.noise_variance if held else scale * shared.noise_variance,
+            max_iter=min(settings.max_iter or _ITERATIONS, _ITERATIONS),
+        )
         rows = self.rows_needed(start, data.n_rows)
         result, start = _climbed(start, data, rows, _FIRST_STOP, controls)
         if result.posterior.residual_variance > _SCARCE * start.noise_variance:
@@ -122,7 +129,7 @@ def _climbed(
 
 
 class VecchiaSharedStart(SharedStart):
-    """The kernel's structure is shared. Each target chooses its transform, noise and neighbours."""
+    """The kernel's structure is shared. Each target chooses its transform and its kind of noise."""
 
     @staticmethod
     def suits(settings: Settings) -> bool:
@@ -135,15 +142,30 @@ class VecchiaSharedStart(SharedStart):
 
     _from_scratch = staticmethod(vecchia.train)
 
-    def _adjusted(self, start: Settings, data: TrainingData, controls: Controls) -> Result:
-        return vecchia.train(replace(start, tol=start.tol or LEAST_GAIN), data, controls, True)
+    def _learned(
+        self, settings: Settings, data: TrainingData, controls: Controls, warm: bool
+    ) -> Result:
+        """A start needs no pass over all the rows, and no calibration."""
+        learner = Learner(settings, controls)
+        self.trial = best = vecchia.chosen(Search(settings, data, learner), warm)
+        found = learner.outcome, learner.n_iter, learner.history
+        return Result(best.posterior, *found, best.pool.data)
+
+    def _adjusted(self, settings: Settings, data: TrainingData, controls: Controls) -> Result:
+        search = Adjustment(settings, data, Learner(settings, controls), self.trial)
+        return vecchia.finished(search, warm=False)
 
 
-def shared_start_for(settings: Settings) -> type[SharedStart] | None:
+def shared_start_for(settings: Settings) -> SharedStart | None:
     """None if the targets must be fitted one by one, or there is no kernel to learn."""
     kind = VecchiaSharedStart if settings.method == "vecchia" else SharedStart
     learns = settings.max_iter != 0 and "kernel" not in settings.held
-    return kind if learns and kind.suits(settings) else None
+    return kind() if learns and kind.suits(settings) else None
+
+
+def _explained(posterior: Posterior, data: TrainingData) -> float:
+    """The share of the target's variance that is not noise."""
+    return 1 - posterior.parameters.noise_variance / data.hint.variance
 
 
 def _misses_an_input(posterior: Posterior, data: TrainingData) -> bool:

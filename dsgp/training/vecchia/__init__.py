@@ -23,27 +23,35 @@ from dsgp.training.vecchia.validation import Trial
 
 #: With nothing to choose by, a model has this many neighbours and inducing points.
 _NEIGHBOURS, _INDUCING = 64, 32
-#: Error bars are calibrated on this many rows, with at most this many neighbours.
-_CALIBRATION_ROWS, _CALIBRATION_NEIGHBOURS = 1536, 256
+#: Error bars are calibrated on this many rows.
+_CALIBRATION_ROWS = 1536
 #: The fewest rows on which they are calibrated if that is asked for, and if it is left to choose.
 _FEWEST_ASKED, _FEWEST_CHOSEN = 30, 100
 
 
 def train(settings: Settings, data: TrainingData, controls: Controls, warm: bool) -> Result:
-    check_disk(data.n_rows, data.sample, settings.temp_dir)
-    learner = Learner(settings, controls)
-    search = Search(settings, data, learner)
-    learns = settings.max_iter != 0 and not {"kernel", "noise"} <= settings.held
-    if learns and search.pool.spread:
+    return finished(Search(settings, data, Learner(settings, controls)), warm)
+
+
+def chosen(search: Search, warm: bool) -> Trial:
+    """The best trial, with its neighbours and inducing points."""
+    settings, learns = search.settings, _learns(search)
+    if learns:
         best = _search(settings, search, warm)
     else:
         best = _unlearned(settings, search)
-        learner.outcome = "max_iter" if settings.max_iter == 0 else "fixed"
-        learns = False
+        search.learner.outcome = "max_iter" if settings.max_iter == 0 else "fixed"
     best = _neighbours(settings, search, best, choose=learns and search.may_choose)
     if learns and best.candidate and "kernel" not in settings.held and search.may_choose:
         best = with_cycles(search, best)
-    best = _inducing(settings, search, best, choose=learns and search.may_choose)
+    return _inducing(settings, search, best, choose=learns and search.may_choose)
+
+
+def finished(search: Search, warm: bool) -> Result:
+    """The `chosen` trial, conditioned on all rows and calibrated."""
+    settings, learner, learns = search.settings, search.learner, _learns(search)
+    check_disk(search.pool.data.n_rows, search.pool.data.sample, settings.temp_dir)
+    best = chosen(search, warm)
     kinds = settings.noise if learns or settings.noise != "auto" else "gaussian"
     optimism = 1.0
     # A small fit is calibrated on rows that its parameters have seen, which flatter it.
@@ -52,11 +60,18 @@ def train(settings: Settings, data: TrainingData, controls: Controls, warm: bool
     if learns:
         best = search.on_all_rows(best)
 
-    posterior = _conditioned(settings, best, controls)
+    posterior = _conditioned(settings, best, learner.controls)
     if kinds != "gaussian":
-        calibration = _calibration(posterior, best, kinds).widened(optimism)
-        posterior = replace(posterior, calibration=calibration)
+        fewer = min(posterior.n_neighbors, search.calibration_neighbours)
+        calibration = _calibration(replace(posterior, n_neighbors=fewer), best, kinds)
+        posterior = replace(posterior, calibration=calibration.widened(optimism))
     return Result(posterior, learner.outcome, learner.n_iter, learner.history, best.pool.data)
+
+
+def _learns(search: Search) -> bool:
+    settings = search.settings
+    held = settings.max_iter == 0 or {"kernel", "noise"} <= settings.held
+    return not held and search.pool.spread > 0
 
 
 def _asks_for_robust(settings: Settings) -> bool:
@@ -136,10 +151,10 @@ def _conditioned(settings: Settings, best: Trial, controls: Controls) -> Vecchia
 
 def _calibration(posterior: VecchiaPosterior, best: Trial, kinds: object) -> Calibration:
     """Fitted to rows that are predicted from all the others, the held-out rows first."""
-    rows, k = best.pool.dense.take(slice(_CALIBRATION_ROWS)), posterior.n_neighbors
+    rows = best.pool.dense.take(slice(_CALIBRATION_ROWS))
     if len(rows) < (_FEWEST_CHOSEN if kinds == "auto" else _FEWEST_ASKED):
         return Calibration()
-    found = left_out(replace(posterior, n_neighbors=min(k, _CALIBRATION_NEIGHBOURS)), rows)
+    found = left_out(posterior, rows)
     errors, total = rows.y - found.mean, found.variance + posterior.parameters.noise_variance
     known = np.zeros(len(rows)) if rows.variance is None else rows.variance
     # A discounted row says nothing of the error bars of the others.

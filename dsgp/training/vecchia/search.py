@@ -1,6 +1,7 @@
 """The choices of a Vecchia fit. Each step takes the best trial so far, and returns the new best."""
 
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -67,6 +68,9 @@ _SHORTER = 0.6
 
 
 class Search:
+    #: Error bars are calibrated with at most this many neighbours.
+    calibration_neighbours: ClassVar[int] = 256
+
     def __init__(self, settings: Settings, data: TrainingData, learner: Learner) -> None:
         self.settings, self.learner = settings, learner
         self.pool = Pool.of(data, data.sample)
@@ -90,12 +94,15 @@ class Search:
         parameters = Parameters(kernel, hint.x[:0], Gaussian(noise), jitter)
         return Trial(pool, candidate, parameters, -np.inf, self._given_or(_TRIAL_NEIGHBOURS))
 
+    def first_pool(self, robust: bool) -> Pool:
+        """If `robust`, with the targets that are far from all the others set aside."""
+        pool, y = self.pool, self.pool.dense.y
+        far = np.abs(y - np.median(y)) > _FAR_TARGET * pool.spread
+        return replace(pool, outliers=pool.dense.number[far]) if robust else pool
+
     def race(self, robust: bool) -> Trial:
         """The better of a long lengthscale and one set by the spacing of the rows."""
-        pool, y = self.pool, self.pool.dense.y
-        if robust:
-            far = np.abs(y - np.median(y)) > _FAR_TARGET * pool.spread
-            pool = replace(pool, outliers=pool.dense.number[far])
+        pool = self.first_pool(robust)
         starts = {"long": self.start(None, pool)}
         n_inputs = np.count_nonzero(pool.data.hint.spread) or 1
         short = _SPACINGS * len(pool.dense) ** (-1 / n_inputs)
@@ -228,15 +235,21 @@ class Search:
 
     def inducing_points(self, best: Trial) -> Trial:
         """More are tried only where rows beyond the nearest still tell something."""
-        found, before = self.with_inducing(best, _INDUCING), best.with_neighbours(_TRIAL_NEIGHBOURS)
+        before, best = best.with_neighbours(_TRIAL_NEIGHBOURS), self.with_inducing(best, _INDUCING)
+
+        def gains(new: Trial, old: Trial, least: float) -> bool:
+            found = Gain.of(old.first_errors, new.first_errors, self.spread)
+            return self.may_choose and found.clearly_over(least, 0.5)
+
         for count, least in _MORE_INDUCING.items():
             worth = best.n_neighbors == _TABLE_NEIGHBOURS and len(best.pool.dense) > 2 * count
             worth = worth and count * best.pool.data.n_rows <= _MOST_CROSS_ENTRIES
-            if not (worth and self._beats(best, before, least + _NEIGHBOUR_GAIN)):
+            if not (worth and gains(best, before, least + _NEIGHBOUR_GAIN)):
                 break
-            before, best = best, self.with_inducing(best, count)
-            found = best if self._beats(best, before, least) else found
-        return found
+            if not gains(more := self.with_inducing(best, count), best, least):
+                break
+            before, best = best, more
+        return best
 
     def with_inducing(self, best: Trial, count: int) -> Trial:
         parameters, sample, given = best.parameters, best.pool.data.sample, self.settings.inducing

@@ -42,7 +42,7 @@ def with_cycles(search: Search, best: Trial) -> Trial:
 
     def consider(candidate: Cycles) -> None:
         nonlocal best, across
-        found = _learned(search, plain, candidate)
+        found = learned_cycles(search, plain, candidate)
         errors = _errors_across_periods(found, cycles)
         near = Gain.of(best.errors, found.errors, search.spread)
         gain = Gain.of(across, errors, plain.pool.spread)
@@ -58,7 +58,7 @@ def with_cycles(search: Search, best: Trial) -> Trial:
     return best
 
 
-def _learned(search: Search, plain: Trial, cycles: Cycles) -> Trial:
+def learned_cycles(search: Search, plain: Trial, cycles: Cycles) -> Trial:
     pool, hint = plain.pool, search.hint(plain.pool)
     thin = replace(
         pool, dense=pool.screened(without_copies(pool.data.sample.take(slice(-_THIN, None))))

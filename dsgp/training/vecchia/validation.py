@@ -18,6 +18,8 @@ from dsgp.training.vecchia.pool import Pool, left_out
 _GAPS, _LEAST_SHORES = (128, 2048), 16
 #: This many of the held-out rows are predicted across each gap.
 _GAP_ROWS = 384
+#: Trials with many inducing points are compared on this many of the held-out rows.
+_FIRST_ROWS = 640
 #: An error counts as its square up to about this many standard deviations of the target.
 _SOFT_CAP = 2.0
 #: An optimism below this is ignored: it moves the coverage of 95% intervals by about half a point.
@@ -43,6 +45,13 @@ class Trial:
     def errors(self) -> np.ndarray:
         """Of the held-out rows given all the others, in the target's own units."""
         return self.errors_of(self.pool.held_out)
+
+    @cached_property
+    def first_errors(self) -> np.ndarray:
+        """The first of `errors`, for comparing trials that are costly to predict with."""
+        if "errors" in vars(self):
+            return self.errors[:_FIRST_ROWS]
+        return self.errors_of(self.pool.held_out.take(slice(_FIRST_ROWS)))
 
     @cached_property
     def gap_errors(self) -> list[np.ndarray]:
