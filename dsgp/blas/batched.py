@@ -9,7 +9,7 @@ _SMALL = 40
 
 
 class CholeskyStack:
-    """The factors L of the first k rows and columns of B symmetric matrices.
+    """The factors L of the first k rows and columns of B symmetric matrices' upper triangles.
 
     The factors may take the place of those entries. The matrices' other entries are not changed.
     """
@@ -19,7 +19,7 @@ class CholeskyStack:
         self._matrices, self._k = matrices, k
         self._across = k <= min(_SMALL, count)
         if self._across:
-            self._upper = np.linalg.cholesky(matrices[:, :k, :k].transpose(0, 2, 1), upper=True)
+            self._upper = np.linalg.cholesky(matrices[:, :k, :k].mT).mT
         else:
             self._upper, info = matrices[:, :k, :k], np.zeros((count, 1), np.intc)
             call_each("potrf", count, b"L", k, matrices, self._stride, info)

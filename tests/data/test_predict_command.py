@@ -85,7 +85,8 @@ def test_no_command_replaces_its_data(gp):
 def command_that_pauses(name, command):
     """Start a command that, when it first reads rows, makes the file `name` and waits for `go`."""
     code = f"""
-import pathlib, time
+import pathlib, signal, time
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # nohup would have it ignored
 from dsgp.cli import main
 from dsgp.data.select.assemble import FieldSource
 def read(*arguments, read=FieldSource.read):

@@ -117,6 +117,19 @@ def test_a_resumed_fit_ends_at_the_same_model(tmp_path):
     assert resumed.objective_ == whole.objective_
 
 
+def test_a_large_table_is_polished_by_minibatches_and_resumes_among_them(tmp_path):
+    rng = np.random.default_rng(0)
+    normal = rng.normal(size=(3200, 4))
+    f = np.sin(normal @ [1.5, -1.5, 1, 0.5])  # a slanted ridge, behind skewed inputs
+    x, y = np.exp(normal[:2700]), f[:2700] + 0.1 * rng.normal(size=2700)
+    whole = dsgp.VecchiaGP(max_iter=30).fit(x, y)
+    assert rmse(whole.predict(np.exp(normal[2700:])), f[2700:]) < 0.1
+    assert [record["stage"] for record in whole.history_[-30:]] == ["last"] * 30
+    stop, gp = len(whole.history_) - 10, dsgp.VecchiaGP(max_iter=30)
+    gp.fit(x, y, checkpoint=tmp_path, callback=lambda record: record["iteration"] == stop)
+    assert gp.fit(x, y, checkpoint=tmp_path).objective_ == whole.objective_
+
+
 def test_no_time_still_gives_a_model_and_a_warm_start_goes_on():
     x, y = dense.wavy(500)
     gp = dsgp.VecchiaGP(max_time=0, warm_start=True).fit(x, y)

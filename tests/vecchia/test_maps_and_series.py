@@ -10,9 +10,10 @@ from scipy.signal import lfilter
 
 import dsgp
 from dsgp.cli import main
-from dsgp.kernels import Hint, Seasonal
+from dsgp.kernels import Hint, Matern12, Matern52, Seasonal
 from dsgp.training.candidates import Candidate
 from dsgp.training.cycles import Cycles
+from tests.vecchia.helpers import at_start
 
 DAY = 86_400
 
@@ -95,6 +96,22 @@ def test_a_daily_cycle_is_forecast(model, tmp_path):
     assert isinstance(gp.kernel_, Seasonal) and list(gp.kernel_.periods) == [DAY]
     assert rms(gp.predict(rows[-24:]) - truth[-24:]) < 0.15
     assert "a daily cycle" in " ".join(gp.summary().split())
+
+
+@pytest.mark.parametrize("tiled", [False, True])
+def test_a_gap_in_a_dense_cycle_is_filled_from_its_edges_too(tiled, request, tmp_path):
+    if tiled:
+        request.getfixturevalue("small_tiles")
+    days, rng = np.arange(96 * 25)[:, None] / 96, np.random.default_rng(0)
+    terms = Matern52([3000, 0.1], 4.0) + Matern12(0.5, 0.3, columns=0)
+    kernel, gaps = Seasonal(terms, [1.0], time=0), np.arange(len(days)) % 101 < 4
+    covariance = kernel(days) + 0.01 * np.eye(len(days))
+    y = np.linalg.cholesky(covariance) @ rng.normal(size=len(days))
+    exact = covariance[gaps][:, ~gaps] @ np.linalg.solve(covariance[~gaps][:, ~gaps], y[~gaps])
+    gp = at_start(16, kernel=kernel, noise_variance=0.01).fit(days[~gaps], y[~gaps])
+    assert rms(gp.predict(days[gaps]) - y[gaps]) < 1.25 * rms(exact - y[gaps])
+    gp.save(tmp_path / "model.dsgp")
+    assert_allclose(dsgp.load(tmp_path / "model.dsgp").predict(days), gp.predict(days))
 
 
 def test_stations_on_the_globe_have_cycles_too():
