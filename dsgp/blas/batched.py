@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dsgp.blas.routines import call_each, cholesky_upper, solve_upper
+from dsgp.blas.routines import call_each, cholesky_upper, gemm, solve_upper
 
 #: Up to this size, NumPy's calls for a whole stack beat a call of LAPACK for each matrix.
 _SMALL = 40
@@ -17,12 +17,12 @@ class CholeskyStack:
     def __init__(self, matrices: np.ndarray, k: int) -> None:
         count, self._stride, _ = matrices.shape
         self._matrices, self._k = matrices, k
-        self._across = k <= min(_SMALL, count)
+        self._across = k <= min(_SMALL, count) and matrices.dtype == float
         if self._across:
             self._upper = np.linalg.cholesky(matrices[:, :k, :k].mT).mT
         else:
             self._upper, info = matrices[:, :k, :k], np.zeros((count, 1), np.intc)
-            call_each("potrf", count, b"L", k, matrices, self._stride, info)
+            call_each("potrf", matrices.dtype, count, b"L", k, matrices, self._stride, info)
             if info.any():
                 raise np.linalg.LinAlgError("a matrix is not positive definite")
         if not np.isfinite(self.pivots[:, -1:]).all():
@@ -44,12 +44,13 @@ class CholeskyStack:
                 x[:, j] /= upper[:, j, j]
         elif k:
             trans = b"T" if transpose else b"N"
-            call_each("trsv", len(x), b"L", trans, b"N", k, self._matrices, self._stride, x, 1)
+            arguments = b"L", trans, b"N", k, self._matrices, self._stride, x, 1
+            call_each("trsv", x.dtype, len(x), *arguments)
         return x
 
     def solve_columns(self, b: np.ndarray, *, transpose: bool = False) -> np.ndarray:
-        """Overwrite the (B, k, m) b with L^-1 b or L^-T b, and return it."""
-        k, m = b.shape[1:]
+        """L^-1 b or L^-T b for a (B, k, m) b, in place if b has the factors' precision."""
+        (k, m), b = b.shape[1:], b.astype(self._upper.dtype, copy=False)
         upper, stride = (
             (np.ascontiguousarray(self._upper), k)
             if self._across
@@ -57,7 +58,9 @@ class CholeskyStack:
         )
         trans = b"N" if transpose else b"T"
         if m:
-            call_each("trsm", len(b), b"R", b"L", trans, b"N", m, k, 1.0, upper, stride, b, m)
+            call_each(
+                "trsm", b.dtype, len(b), b"R", b"L", trans, b"N", m, k, 1.0, upper, stride, b, m
+            )
         return b
 
 
@@ -72,9 +75,11 @@ class SharedCholesky:
 
 
 def subtract_grams(matrices: np.ndarray, v: np.ndarray) -> None:
-    """Take v v' from the upper triangle of each (n, n) matrix, where v is (B, n, M)."""
+    """Take v v' from each (n, n) matrix, where v is (B, n, M). If B > 1, from its upper half."""
     n, m = v.shape[1:]
-    if n <= _SMALL:
+    if len(v) == 1:
+        gemm(matrices[0], -v[0], v[0])
+    elif n <= _SMALL:
         matrices -= v @ np.ascontiguousarray(v.transpose(0, 2, 1))
     else:
-        call_each("syrk", len(v), b"L", b"T", n, m, -1.0, v, m, 1.0, matrices, n)
+        call_each("syrk", v.dtype, len(v), b"L", b"T", n, m, -1.0, v, m, 1.0, matrices, n)

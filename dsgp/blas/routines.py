@@ -62,21 +62,22 @@ def call(name: str, dtype: np.dtype, *arguments: Any) -> None:
     _routine(prefix + name, len(pointers))(*pointers)
 
 
-def call_each(name: str, count: int, *arguments: Any) -> None:
-    """`call` in float64, once for each of the `count` items along every array's first axis."""
+def call_each(name: str, dtype: np.dtype, count: int, *arguments: Any) -> None:
+    """`call`, once for each of the `count` items along every array's first axis."""
+    (prefix, real), types = _REALS[dtype.char], dtype.char + "i"
     columns: list[Iterable[Any]] = []
     for argument in arguments:
         if not isinstance(argument, np.ndarray):
             is_letter = isinstance(argument, bytes)
-            columns.append(
-                [argument if is_letter else _reference(argument, ctypes.c_double)] * count
-            )
-        elif len(argument) == count and argument.flags.c_contiguous and argument.dtype.char in "di":
+            columns.append([argument if is_letter else _reference(argument, real)] * count)
+        elif (
+            len(argument) == count and argument.flags.c_contiguous and argument.dtype.char in types
+        ):
             first, step = argument.ctypes.data, argument[0].nbytes
             columns.append(range(first, first + count * step, step))
         else:
-            raise TypeError(f"{name} needs C-contiguous stacks of {count} float64 arrays")
-    list(map(_routine("d" + name, len(columns)), *columns))
+            raise TypeError(f"{name} needs C-contiguous stacks of {count} {dtype} arrays")
+    list(map(_routine(prefix + name, len(columns)), *columns))
 
 
 def check_shape(array: np.ndarray, *shape: int) -> None:

@@ -93,9 +93,9 @@ class Workspace:
         self._used += 1
         return np.ndarray(shape, dtype, buffers[used])
 
-    def stack(self, count: int, rows: int, columns: int) -> np.ndarray:
+    def stack(self, count: int, rows: int, columns: int, dtype: Any = None) -> np.ndarray:
         """An uninitialised stack of `count` matrices."""
-        return self.array((count * rows, columns)).reshape(count, rows, columns)
+        return self.array((count * rows, columns), dtype).reshape(count, rows, columns)
 
     def adopt(self, matrix: np.ndarray) -> np.ndarray:
         """The matrix, or a copy if it is not C-ordered, writeable, in this precision and here."""

@@ -18,7 +18,14 @@ _FAR_POINT = 1e4
 _FARTHEST = 1e12
 #: With this many inputs, exact distances are quicker by expansion, with the close pairs redone.
 #: A pair is close if its squared distance is below this share of the largest |u|^2.
-_MANY_INPUTS, _CLOSE = 6, 1e-6
+_MANY_INPUTS, _CLOSE = 6, {_FLOAT64: 1e-6, np.dtype(np.float32): 1e-4}
+
+
+def _precision(max_norm: float, wanted: np.dtype, tolerance: float) -> np.dtype | None:
+    """The narrowest type from `wanted` up in which expanding |u - v|^2 is accurate enough."""
+    if max_norm * _EPS[wanted] < tolerance:
+        return wanted
+    return _FLOAT64 if max_norm * _EPS[_FLOAT64] < tolerance else None
 
 
 class ScaledPoints:
@@ -46,10 +53,7 @@ class ScaledPoints:
         return u
 
     def precision(self, wanted: np.dtype, tolerance: float) -> np.dtype | None:
-        """The narrowest type from `wanted` up in which expanding |u - v|^2 is accurate enough."""
-        if self.max_norm * _EPS[wanted] < tolerance:
-            return wanted
-        return _FLOAT64 if self.max_norm * _EPS[_FLOAT64] < tolerance else None
+        return _precision(self.max_norm, wanted, tolerance)
 
     def expansion(self, factor: float, offset: float, dtype: np.dtype) -> np.ndarray:
         """The (m, D + 2) matrix that turns (v, 1, |v|^2) into offset + factor * |u - v|^2."""
@@ -113,7 +117,8 @@ class Distances:
             left = points.expansion(factor, offset, dtype)
             result = blas.matmul_skinny(left, terms, space.array(shape, dtype))
             if exact:  # the expansion's error matters only where the points are close
-                i, j = np.divmod(np.flatnonzero(result < _CLOSE * points.max_norm), shape[1])
+                close = _CLOSE[dtype] * points.max_norm
+                i, j = np.divmod(np.flatnonzero(result < close), shape[1])
                 result[i, j] = np.sum((points.u[i] - terms[:-2, j].T) ** 2, axis=1)
             near = points.max_norm**0.5 + terms[-1].max(initial=0) ** 0.5 <= far**0.5
             if signed and near and dtype == space.dtype:
@@ -201,16 +206,17 @@ class StackedDistances(Distances):
         size, width = space.set_size, x.shape[1]
         sets = x.reshape(-1, size, width).transpose(0, 2, 1)
         self.space, self._scale = space, np.ones(width) / lengths
-        #: (B, D + 2, n): u, 1 and |u|^2.
-        self._right = space.stack(len(sets), width + 2, size)
-        u = self._right[:, :-2]
-        np.subtract(sets, sets[:, :, [(size - 1) // 2]], out=u, casting="same_kind")
-        u *= self._scale[:, None].astype(u.dtype)
-        self._right[:, -2] = 1
-        self._max_norms = np.einsum("bdn,bdn->bn", u, u, out=self._right[:, -1]).max(axis=1)
+        right = space.stack(len(sets), width + 2, size, _FLOAT64)
+        u = np.subtract(sets, sets[:, :, [(size - 1) // 2]], out=right[:, :-2])
+        u *= self._scale[:, None]
+        right[:, -2] = 1
+        self._max_norms = np.einsum("bdn,bdn->bn", u, u, out=right[:, -1]).max(axis=1)
         self._max_norm = float(self._max_norms.max())
+        dtype = _precision(self._max_norm, space.dtype, space.tolerance)
         #: Whether the workspace tolerates the expansion's error.
-        self.accurate = self._max_norm * _EPS[space.dtype] < space.tolerance
+        self.accurate = dtype is not None
+        #: (B, D + 2, n): u, 1 and |u|^2.
+        self._right = right.astype(dtype, copy=False)
 
     def squared(
         self,
@@ -221,17 +227,20 @@ class StackedDistances(Distances):
         signed: bool = False,
         exact: bool = False,
     ) -> np.ndarray:
-        right, (count, terms, size) = self._right, self._right.shape
-        left = np.multiply(right, -2 * factor, out=self.space.stack(count, terms, size))
+        right, space, dtype = self._right, self.space, self._right.dtype
+        count, _, size = right.shape
+        left = np.multiply(right, -2 * factor, out=space.stack(*right.shape, dtype))
         left[:, -2], left[:, -1] = offset + factor * right[:, -1], factor
-        stack = np.matmul(left.transpose(0, 2, 1), right, out=self.space.stack(count, size, size))
+        stack = np.matmul(left.transpose(0, 2, 1), right, out=space.stack(count, size, size, dtype))
         result = stack.reshape(-1, size)
         if exact:  # the expansion's error matters only where the points are close
             close = (stack - offset) / factor if factor != 1 or offset else stack
-            places = np.flatnonzero(close <= _CLOSE * self._max_norms[:, None, None])
+            limits = (_CLOSE[dtype] * self._max_norms).astype(dtype)
+            places = np.flatnonzero(close <= limits[:, None, None])
             b, i, j = np.unravel_index(places, stack.shape)
             gaps = right[b, :-2, i] - right[b, :-2, j]
             np.put(result, places, offset + factor * np.einsum("ij,ij->i", gaps, gaps))
+        result = space.adopt(result)
         if (signed or exact) and 4 * self._max_norm <= far:
             return result
         return _clipped(result, factor, offset, far)

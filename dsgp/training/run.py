@@ -51,6 +51,10 @@ class Run:
         """The best so far."""
         return self.vector.parameters(self.optimiser.x, self.jitter)[0]
 
+    @property
+    def dtype(self) -> Any:
+        return np.float32 if self.float32 else np.float64
+
     def begin(self, stage: Stage, *, same_rows: bool = False) -> None:
         self.iterations = self.evaluations = 0
         if stage.last or not same_rows or self.optimiser.value is None:
@@ -80,8 +84,9 @@ class Run:
         try:
             with np.errstate(all="ignore"):
                 parameters, slopes = self.vector.parameters(optimiser.trial, self.jitter)
-                dtype = np.float32 if self.float32 else np.float64
-                found = problem.differentiate(stage, parameters, dtype, self.previous_posterior)
+                found = problem.differentiate(
+                    stage, parameters, self.dtype, self.previous_posterior
+                )
                 objective, gradients = with_prior(parameters, found.objective, found.gradients)
                 posterior, value = found.posterior, -objective / stage.rows
                 gradient = -chain_rule(gradients, slopes) / stage.rows

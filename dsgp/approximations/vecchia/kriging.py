@@ -14,6 +14,8 @@ from dsgp.blas.batched import CholeskyStack, SharedCholesky
 
 #: From some of the rows, the factors of their R_N, their (n, k) r and their (n,) d, to results.
 Use = Callable[[slice, Any, np.ndarray, np.ndarray], tuple[np.ndarray, ...]]
+#: Sets share one matrix if it has at most this share of the entries that theirs would have.
+_OVERLAP = 0.8
 
 
 class Kriging:
@@ -90,9 +92,20 @@ class Kriging:
     ) -> tuple[Any, np.ndarray, np.ndarray]:
         """The factors of R_N, and r and d, from the covariance of each row with its neighbours."""
         space.reset()
-        sets, k = self._sets[rows], self.index.shape[1]
-        joint = self.prior.residual_covariances(self.points, sets, noise[sets] + nugget, space)[0]
+        joint, k = self._covariances(self._sets[rows], noise + nugget, space), self.index.shape[1]
         return CholeskyStack(joint, k), joint[:, :k, k], joint[:, k, k] - nugget
+
+    def _covariances(self, sets: np.ndarray, noise: np.ndarray, space: Workspace) -> np.ndarray:
+        """Where the sets overlap much, each is read from the one matrix of all their points."""
+        count, size = sets.shape
+        covariances = partial(self.prior.residual_covariances, self.points)
+        used = np.flatnonzero(np.bincount(sets.ravel()))
+        if len(used) ** 2 > _OVERLAP * count * size**2:
+            return covariances(sets, noise[sets], space)[0]
+        whole, own = covariances(used[None], noise[used], space)[0], np.searchsorted(used, sets)
+        places = space.stack(count, size, size, np.intp)
+        np.add(len(used) * own[:, :, None], own[:, None], out=places)
+        return whole.take(places, out=space.stack(count, size, size), mode="wrap")
 
 
 class SharedKriging(Kriging):

@@ -25,7 +25,10 @@ T = TypeVar("T")
 
 #: Shares of the prior variance that are added in turn to the diagonal of a residual covariance
 #: that rounding has left indefinite.
-_NUGGETS = (0.0, 1e-13, 1e-11, 1e-9)
+_NUGGETS, _FLOAT32_NUGGETS = (0.0, 1e-13, 1e-11, 1e-9), (1e-5, 1e-3)
+#: float32 needs a noise above this share of the variance at this many rows. A kernel's entry may
+#: then be wrong by this share of the noise.
+_FLOAT32_NOISE, _VARIANCE_ROWS, _FLOAT32_ERROR = 1e-4, 64, 0.02
 #: A stack of covariances has about this many entries: few for the cache, but many for the GIL.
 _STACK_ENTRIES = 2**18
 
@@ -54,6 +57,8 @@ class Points(NamedTuple):
 class Prior:
     parameters: Parameters
     trend: TrendBasis
+    #: float32 is enough for learning and choosing. It is used only where the noise hides its error.
+    dtype: Any = np.float64
 
     @property
     def n_inducing(self) -> int:
@@ -87,7 +92,13 @@ class Prior:
 
     def workspace(self, points: Points) -> Workspace:
         """For the kernel of a block with itself, whose gradients by both arguments are equal."""
-        return Workspace(tolerance=self.tolerance, both=not points.kernel.one_sided)
+        both = not points.kernel.one_sided
+        if self.dtype == np.float32:
+            variance = points.kernel.variances(points.u[:_VARIANCE_ROWS])[0].max()
+            share = self.parameters.noise_variance / max(variance, self.parameters.noise_variance)
+            if share > _FLOAT32_NOISE:
+                return Workspace(np.float32, _FLOAT32_ERROR * share, both=both)
+        return Workspace(tolerance=self.tolerance, both=both)
 
     def points(self, x: np.ndarray) -> Points:
         size, z = self.n_inducing, self.parameters.inducing
@@ -104,23 +115,25 @@ class Prior:
     ) -> tuple[np.ndarray, Backward]:
         """R = K - V'V + diag(noise) for (B, n) sets of the points, and the kernel's backward.
 
-        R is (B, n, n), with only its upper triangles set. Without `gradient`, it overwrites the
-        kernel's matrix.
+        R is (B, n, n). If B > 1, only its upper triangles are set. Without `gradient`, it
+        overwrites the kernel's matrix.
         """
         count, size = sets.shape
         k, backward = points.kernel.stacked(points.u.take(sets.ravel(), axis=0), size, space)
         r = (space.copy(k) if gradient else k).reshape(count, size, size)
         if self.n_inducing:
             v = space.stack(count, size, self.n_inducing)
-            subtract_grams(r, points.v.take(sets, axis=0, out=v, mode="clip"))
+            all_v = points.v.astype(space.dtype, copy=False)
+            subtract_grams(r, all_v.take(sets, axis=0, out=v, mode="clip"))
         r.reshape(count, -1)[:, :: size + 1] += noise
         return r, backward
 
     def with_nugget(self, factorise: Callable[[float], T]) -> T:
         """`factorise(nugget)` for the least nugget at which it does not raise LinAlgError."""
-        for share in _NUGGETS[:-1]:
+        *shares, last = _NUGGETS + (_FLOAT32_NUGGETS if self.dtype == np.float32 else ())
+        for share in shares:
             try:
                 return factorise(share * self.parameters.prior_variance)
             except np.linalg.LinAlgError:
                 continue
-        return factorise(_NUGGETS[-1] * self.parameters.prior_variance)
+        return factorise(last * self.parameters.prior_variance)

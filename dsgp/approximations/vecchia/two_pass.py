@@ -111,7 +111,7 @@ def second_pass(
             factorise = partial(_factors, prior, points, s, sets, space, gradient=True)
             factors, backward = prior.with_nugget(factorise)
             whitened = factors.solve_columns(q.take(sets, axis=0))
-            square = np.sum(whitened[:, n_context:, :n_targets] ** 2)
+            square = np.sum(whitened[:, n_context:, :n_targets] ** 2, dtype=float)
             log_density += n_targets * _log_norm(factors, n_context) - square / 2
 
             g, a = _derivative_by_k(factors, whitened, n_context, n_targets, space)

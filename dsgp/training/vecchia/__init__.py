@@ -4,10 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from dsgp.approximations.outliers import OUTLIER_Z
 from dsgp.approximations.trend_basis import TrendBasis
 from dsgp.approximations.vecchia import condition, tile_finish
-from dsgp.approximations.vecchia.calibration import Calibration, LeftOut
 from dsgp.approximations.vecchia.posterior import VecchiaPosterior
 from dsgp.approximations.vecchia.prior import Prior
 from dsgp.approximations.vecchia.tiling import Tiling, check_disk
@@ -25,8 +23,8 @@ from dsgp.training.vecchia.validation import Trial
 _NEIGHBOURS, _INDUCING = 64, 32
 #: Error bars are calibrated on this many rows.
 _CALIBRATION_ROWS = 1536
-#: The fewest rows on which they are calibrated if that is asked for, and if it is left to choose.
-_FEWEST_ASKED, _FEWEST_CHOSEN = 30, 100
+#: A transform is given up if calibrating then adds this share to the squared error.
+_HARM = 0.05
 
 
 def train(settings: Settings, data: TrainingData, controls: Controls, warm: bool) -> Result:
@@ -49,23 +47,43 @@ def chosen(search: Search, warm: bool) -> Trial:
 
 def finished(search: Search, warm: bool) -> Result:
     """The `chosen` trial, conditioned on all rows and calibrated."""
-    settings, learner, learns = search.settings, search.learner, _learns(search)
+    settings, learner = search.settings, search.learner
     check_disk(search.pool.data.n_rows, search.pool.data.sample, settings.temp_dir)
     best = chosen(search, warm)
+    posterior, harmful = _calibrated(search, best)
+    if harmful and _may_transform(settings, warm) and _learns(search) and search.may_choose:
+        best = search.untransformed(best)
+        posterior = _calibrated(search, best)[0]
+    return Result(posterior, learner.outcome, learner.n_iter, learner.history, best.pool.data)
+
+
+def _calibrated(search: Search, best: Trial) -> tuple[VecchiaPosterior, bool]:
+    """The posterior, and whether its transform and its error bars together spoil the mean."""
+    settings, learns, optimism = search.settings, _learns(search), 1.0
     kinds = settings.noise if learns or settings.noise != "auto" else "gaussian"
-    optimism = 1.0
     # A small fit is calibrated on rows that its parameters have seen, which flatter it.
     if kinds != "gaussian" and learns and best.pool.is_small and search.may_choose:
         optimism = best.optimism()
     if learns:
         best = search.on_all_rows(best)
+    posterior = _conditioned(settings, best, search.learner.controls)
+    if kinds == "gaussian":
+        return posterior, False
 
-    posterior = _conditioned(settings, best, learner.controls)
-    if kinds != "gaussian":
-        fewer = min(posterior.n_neighbors, search.calibration_neighbours)
-        calibration = _calibration(replace(posterior, n_neighbors=fewer), best, kinds)
-        posterior = replace(posterior, calibration=calibration.widened(optimism))
-    return Result(posterior, learner.outcome, learner.n_iter, learner.history, best.pool.data)
+    fewer = min(posterior.n_neighbors, search.calibration_neighbours)
+    prior = replace(posterior.prior, dtype=best.pool.dtype)
+    rows = best.pool.dense.take(slice(_CALIBRATION_ROWS))  # the held-out rows come first
+    found = left_out(replace(posterior, prior=prior, n_neighbors=fewer), rows)
+    calibration = best.calibration(rows, found, kinds).widened(optimism)
+    transform = best.pool.data.preparation.transform
+    harmful = transform and best.harm_of(calibration, rows, found).clearly_over(_HARM, 0.5)
+    return replace(posterior, calibration=calibration), bool(harmful)
+
+
+def _may_transform(settings: Settings, warm: bool) -> bool:
+    """Not if the user gave a variance, which is in the target's own units."""
+    scale_is_free = (warm or settings.noise_variance is None) and not settings.held - {"inducing"}
+    return settings.target_transform == "auto" and scale_is_free
 
 
 def _learns(search: Search) -> bool:
@@ -94,9 +112,7 @@ def _search(settings: Settings, search: Search, warm: bool) -> Trial:
     robust = (settings.noise == "auto" and len(counts) > 2) or _asks_for_robust(settings)
     # If most targets are equal, a power gains density just by being steep at that value.
     mostly_tied = counts.max() >= counts.sum() / 2
-    # A variance that the user gave is in the target's own units.
-    scale_is_free = (warm or settings.noise_variance is None) and not settings.held - {"inducing"}
-    may_transform = settings.target_transform == "auto" and scale_is_free and not mostly_tied
+    may_transform = _may_transform(settings, warm) and not mostly_tied
     power = settings.target_transform == "power"
     best = search.on_patches(search.start() if warm else search.race(robust))
     if robust and search.may_choose:
@@ -147,20 +163,3 @@ def _conditioned(settings: Settings, best: Trial, controls: Controls) -> Vecchia
     except np.linalg.LinAlgError as error:
         raise singular(best.parameters) from error
     return replace(found, next_number=data.reader.n_rows)
-
-
-def _calibration(posterior: VecchiaPosterior, best: Trial, kinds: object) -> Calibration:
-    """Fitted to rows that are predicted from all the others, the held-out rows first."""
-    rows = best.pool.dense.take(slice(_CALIBRATION_ROWS))
-    if len(rows) < (_FEWEST_CHOSEN if kinds == "auto" else _FEWEST_ASKED):
-        return Calibration()
-    found = left_out(posterior, rows)
-    errors, total = rows.y - found.mean, found.variance + posterior.parameters.noise_variance
-    known = np.zeros(len(rows)) if rows.variance is None else rows.variance
-    # A discounted row says nothing of the error bars of the others.
-    kept = ~(
-        np.isin(rows.number, best.pool.outliers) & (errors**2 > OUTLIER_Z**2 * (total + known))
-    )
-    features = np.column_stack([rows.x, found.mean])
-    left = LeftOut(errors, total, known, found.roughness, features)
-    return Calibration.fit(LeftOut(*(values[kept] for values in left)), kinds)

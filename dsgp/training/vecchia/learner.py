@@ -60,6 +60,7 @@ class Learner:
         limits: tuple[int, float],
         trend: str = "zero",
         kind: type[Run] = Run,
+        float32: bool = False,
     ) -> Fitted:
         """`label` names the stage and the start. `limits` are the iterations and the tolerance."""
         self._count += 1
@@ -78,7 +79,7 @@ class Learner:
         else:
             floor = noise_floor(stage.rows, hint.variance, start.prior_variance)
             vector = ParameterVector.at(start, hint, self.settings.held | {"inducing"}, floor)
-            run = kind.of(label[1], vector)
+            run = replace(kind.of(label[1], vector), float32=float32)
         while not (outcome := self.interrupted or run.outcome(stage)):
             self._step(run, problem, stage)
         self.outcome, self.n_iter = outcome, max(run.iterations, int(run.optimiser.stuck))

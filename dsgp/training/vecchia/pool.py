@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -59,6 +59,11 @@ class Pool:
     @property
     def is_large_table(self) -> bool:
         return not (self.is_map or self.is_small)
+
+    @property
+    def dtype(self) -> Any:
+        """A small fit is cheap, and is climbed further than float32 would allow."""
+        return np.float64 if self.is_small else np.float32
 
     @cached_property
     def held_out(self) -> Rows:
@@ -135,7 +140,7 @@ class Pool:
         """The posterior of the targets minus `centre`, given the inliers, with no other trend."""
         rows = self.inliers.replace(y=self.inliers.y - self.centre)
         tiling = Tiling.empty(self.space(parameters.kernel)).with_rows(rows, in_memory=True)
-        prior = Prior(parameters, TrendBasis.of("zero", rows.x))
+        prior = Prior(parameters, TrendBasis.of("zero", rows.x), self.dtype)
         return (condition if prior.n_features else local_only)(prior, tiling, n_neighbors)
 
     def transformed(self, data: TrainingData) -> Self:

@@ -44,10 +44,11 @@ def best_power(trial: Trial, blocks: list[Blocks]) -> tuple[float, float]:
     return float(_POWERS[best]), float(scores[best] - scores[len(_POWERS) // 2])
 
 
-def with_power(trial: Trial, power: float, held: Collection[str]) -> Trial:
-    """The trial under this power. Variances that are not `held` follow the targets' new spread."""
+def with_power(trial: Trial, power: float | None, held: Collection[str]) -> Trial:
+    """The trial under this power, or none. Variances that are not `held` follow the new spread."""
     data, parameters = trial.pool.data, trial.parameters
-    pool = trial.pool.transformed(data.transformed(data.power_transform(power)))
+    transform = None if power is None else data.power_transform(power)
+    pool = trial.pool.transformed(data.transformed(transform))
     factor = (pool.spread / trial.pool.spread) ** 2
     if "kernel" not in held:
         parameters = replace(parameters, kernel=parameters.kernel.scaled(factor))

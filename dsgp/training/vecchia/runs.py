@@ -37,7 +37,8 @@ class BlockProblem(Problem):
     def differentiate(
         self, stage: Stage, parameters: Parameters, dtype: Any, previous: Posterior | None
     ) -> Evaluation:
-        return Evaluation(*differentiate(Prior(parameters, self.trend), self._tasks.reduce), None)
+        prior = Prior(parameters, self.trend, dtype)
+        return Evaluation(*differentiate(prior, self._tasks.reduce), None)
 
     def minibatch(self, step: int) -> Self:
         """One group. Each comes once in a round, and each round has its own random order."""
@@ -74,7 +75,7 @@ class BlockMinibatchRun(MinibatchRun):
         scale = stage.rows / batch.groups[0].n_own
         try:
             with np.errstate(all="ignore"):
-                found = batch.differentiate(stage, parameters, np.float64, None)
+                found = batch.differentiate(stage, parameters, self.dtype, None)
                 gradients = {name: scale * value for name, value in found.gradients.items()}
                 objective, gradients = with_prior(parameters, scale * found.objective, gradients)
                 gradient = chain_rule(gradients, slopes) / stage.rows

@@ -24,6 +24,8 @@ from dsgp.training.vecchia.validation import Gain, Trial, gain
 
 #: The rows in the blocks on which starts are raced, candidates compared, and the best polished.
 _FEW, _SOME, _MANY = 2048, 4096, 8192
+#: Starts of up to this many lengthscales are raced on half as many rows.
+_FEW_INPUTS = 8
 #: A comparison stops at this gain per row and iteration, and a polish at the second.
 _LOOSE, _TIGHT = 1e-3, 2e-4
 #: A minibatch has this many rows, and a run's minibatches are drawn from at most this many.
@@ -61,6 +63,8 @@ _JITTER = 1e-6
 _CHEAP, _MOST_EFFORT = 1e8, 6
 #: On few rows, a shape is clearly likelier if it gains this many nats.
 _CLEAR_LIKELIHOOD = 1.0
+#: A kernel is far likelier than a simpler one if it gains this for each further parameter.
+_NATS_A_PARAMETER = 3.0
 #: A new run's noise starts at no less than this share of a typical squared error.
 _NOISE_SHARE = 0.1
 #: The next smoother shape starts at this share of the lengthscales.
@@ -108,7 +112,9 @@ class Search:
         short = _SPACINGS * len(pool.dense) ** (-1 / n_inputs)
         if short < 1 or pool.is_small:
             starts["short"] = self.start(min(short, np.sqrt(n_inputs) / 3), pool)
-        blocks = self._blocks(starts["long"], _FEW)
+        blocks = self._blocks(
+            starts["long"], _FEW if pool.is_small or n_inputs > _FEW_INPUTS else _FEW // 2
+        )
         found = [self._fit("race", start, blocks, 12, _LOOSE, k) for k, start in starts.items()]
         best = max(found, key=lambda trial: trial.score)
         return self.refit("plain", best, _SOME, 15)
@@ -151,6 +157,13 @@ class Search:
         change = Gain.of(best.errors, found.errors, self.spread)
         return found if forced or change.mean + change.error > -_TRANSFORM_LOSS else best
 
+    def untransformed(self, best: Trial) -> Trial:
+        """A finished trial, learned again in the target's own units."""
+        plain = self.with_inducing(with_power(best, None, self.settings.held), 0)
+        plain = self.refit("transform", plain.with_neighbours(_TRIAL_NEIGHBOURS), _SOME, 8)
+        plain = self.polish(plain).with_neighbours(best.n_neighbors)
+        return self.with_inducing(plain, len(best.parameters.inducing))
+
     def refine_power(self, best: Trial) -> Trial:
         power = best_power(best, self._blocks(best, _MANY))[0]
         return with_power(best, power, self.settings.held)
@@ -160,10 +173,13 @@ class Search:
         assert best.candidate
         options = best.candidate.enriched(best.parameters.kernel, best.pool.data.hint)
         if best.pool.is_map:  # its inputs are most likely coordinates, so it starts with the metric
-            options.reverse()
+            options = options[::-1][: None if best.pool.is_small else 2]
         for candidate in options:
             found = self.refit("inputs", self._as(best, candidate), _SOME, 20)
-            if self._beats(found, best, 0.0, errors=1.5 if best.pool.is_small else 1.0):
+            errors = 1.5 if best.pool.is_small else 1.0
+            if best.pool.is_large_table and _is_far_likelier(found, best):
+                errors = -1.0  # it need only do no clear harm
+            if self._beats(found, best, 0.0, errors):
                 return found
             if not best.pool.is_small and not best.pool.is_map:
                 # It gets a second try on more rows. Those are too many to overfit, so if warps and
@@ -198,7 +214,7 @@ class Search:
         candidate = replace(best.candidate, second_scale=True)
         found = self.refit("scales", self._as(best, candidate), _FEW, 25, _TIGHT)
         found = self.refit("scales", found, _SOME, 8)
-        return found if self._beats(found, best, 0.02) else best
+        return found if self._beats(found, best, 0.02, 0.5) else best
 
     def polish(self, best: Trial) -> Trial:
         """On the most rows, and again on new blocks if it was still gaining."""
@@ -235,7 +251,7 @@ class Search:
 
     def inducing_points(self, best: Trial) -> Trial:
         """More are tried only where rows beyond the nearest still tell something."""
-        before, best = best.with_neighbours(_TRIAL_NEIGHBOURS), self.with_inducing(best, _INDUCING)
+        before, found = best.with_neighbours(_TRIAL_NEIGHBOURS), self.with_inducing(best, _INDUCING)
 
         def gains(new: Trial, old: Trial, least: float) -> bool:
             found = Gain.of(old.first_errors, new.first_errors, self.spread)
@@ -248,8 +264,8 @@ class Search:
                 break
             if not gains(more := self.with_inducing(best, count), best, least):
                 break
-            before, best = best, more
-        return best
+            before, best, found = best, more, more
+        return found
 
     def with_inducing(self, best: Trial, count: int) -> Trial:
         parameters, sample, given = best.parameters, best.pool.data.sample, self.settings.inducing
@@ -302,8 +318,9 @@ class Search:
         effort = int(np.clip(_CHEAP / sum(group.flops for group in blocks), 1, _MOST_EFFORT))
         data, hint = trial.pool.data, self.hint(trial.pool)
         limits = iterations * effort, tol / effort
+        float32 = trial.pool.dtype == np.float32
         found = self.learner.optimise(
-            (stage, name), trial.parameters, blocks, data, hint, limits, trend, kind
+            (stage, name), trial.parameters, blocks, data, hint, limits, trend, kind, float32
         )
         return replace(trial, parameters=found.parameters, score=found.score)
 
@@ -360,6 +377,11 @@ class Search:
 
 def _has_learned_inputs(trial: Trial) -> bool:
     return bool(trial.candidate and (trial.candidate.warps or trial.candidate.metric))
+
+
+def _is_far_likelier(new: Trial, old: Trial) -> bool:
+    """Whether it gains much more log density than its further parameters would by chance."""
+    return (new.score - old.score) * _SOME > _NATS_A_PARAMETER * (new.size - old.size)
 
 
 def _rescaled(kernel: Kernel, smoother_by: int) -> Kernel:

@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from dsgp.approximations import Parameters
+from dsgp.approximations.outliers import OUTLIER_Z
+from dsgp.approximations.vecchia.calibration import Calibration, LeftOut
 from dsgp.approximations.vecchia.geometry import squared_distances
 from dsgp.approximations.vecchia.posterior import Moments, VecchiaPosterior
-from dsgp.likelihoods import Normal
 from dsgp.rows import Rows
 from dsgp.training.candidates import Candidate
 from dsgp.training.vecchia.pool import Pool, left_out
@@ -24,6 +26,9 @@ _FIRST_ROWS = 640
 _SOFT_CAP = 2.0
 #: An optimism below this is ignored: it moves the coverage of 95% intervals by about half a point.
 _LEAST_OPTIMISM = 1.05
+#: The fewest rows that calibrate error bars if that is asked for, and if it is left to choose.
+_FEWEST_ASKED, _FEWEST_CHOSEN = 30, 100
+_NONE = Calibration()
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,10 +46,32 @@ class Trial:
     def posterior(self) -> VecchiaPosterior:
         return self.pool.posterior(self.parameters, self.n_neighbors)
 
+    @property
+    def size(self) -> int:
+        """The count of the kernel's parameters."""
+        return sum(map(np.size, self.parameters.kernel.values().values()))
+
     @cached_property
     def errors(self) -> np.ndarray:
         """Of the held-out rows given all the others, in the target's own units."""
         return self.errors_of(self.pool.held_out)
+
+    def calibration(self, rows: Rows, found: Moments, kinds: Any) -> Calibration:
+        """Fitted to rows, from their moments given all the others."""
+        if len(rows) < (_FEWEST_CHOSEN if kinds == "auto" else _FEWEST_ASKED):
+            return Calibration()
+        errors, total = rows.y - found.mean, found.variance + self.parameters.noise_variance
+        known = np.zeros(len(rows)) if rows.variance is None else rows.variance
+        # A discounted row says nothing of the error bars of the others.
+        far = errors**2 > OUTLIER_Z**2 * (total + known)
+        kept = ~(np.isin(rows.number, self.pool.outliers) & far)
+        left = LeftOut(errors, total, known, found.roughness, np.column_stack([rows.x, found.mean]))
+        return Calibration.fit(LeftOut(*(values[kept] for values in left)), kinds)
+
+    def harm_of(self, calibration: Calibration, rows: Rows, found: Moments) -> "Gain":
+        """What it adds to the rows' squared error. Under a transform, error bars move the mean."""
+        plain, moved = self._errors(rows, found), self._errors(rows, found, calibration)
+        return Gain.of(moved, plain, float(np.std(rows.observed)))
 
     @cached_property
     def first_errors(self) -> np.ndarray:
@@ -63,20 +90,26 @@ class Trial:
                 shores = dense.x[-(len(dense) // gap) :]
                 nearest = squared_distances(rows.x / scale, shores / scale).argmin(axis=1)
                 moments = self.posterior.moments_across_gaps(rows.x, shores[nearest])
-                found.append(self._errors(rows, moments))
+                found.append(self._errors(rows, self._uncentred(moments)))
         return found
 
     def errors_of(self, rows: Rows) -> np.ndarray:
-        return self._errors(
-            rows, left_out(self.posterior, rows.replace(y=rows.y - self.pool.centre))
-        )
+        return self._errors(rows, self._left_out(rows))
 
-    def _errors(self, rows: Rows, moments: Moments) -> np.ndarray:
-        preparation, mean = self.pool.data.preparation, moments.mean + self.pool.centre
+    def _left_out(self, rows: Rows) -> Moments:
+        return self._uncentred(left_out(self.posterior, rows.replace(y=rows.y - self.pool.centre)))
+
+    def _uncentred(self, moments: Moments) -> Moments:
+        return moments._replace(mean=moments.mean + self.pool.centre)
+
+    def _errors(self, rows: Rows, found: Moments, calibration: Calibration = _NONE) -> np.ndarray:
+        preparation = self.pool.data.preparation
         if not preparation.transform:
-            return rows.y - mean
-        variance = moments.variance + self.parameters.noise_variance
-        inner = Normal(mean + preparation.trend.at(rows.x), variance)
+            return rows.y - found.mean
+        total = found.variance + self.parameters.noise_variance
+        scale = calibration.scale(total, found.roughness, np.column_stack([rows.x, found.mean]))
+        mean = found.mean + preparation.trend.at(rows.x)
+        inner = calibration.predictive(mean, scale * total + calibration.floor, total)
         return rows.observed - preparation.transform.predictive(inner).mean
 
     def optimism(self) -> float:
@@ -87,8 +120,7 @@ class Trial:
         """
         n_unseen = int(np.sum(~np.isin(self.pool.held_out.number, self.pool.outliers)))
         rows = self.pool.inliers.take(slice(3 * n_unseen))  # the held-out rows come first
-        rows = rows.replace(y=rows.y - self.pool.centre)
-        found = left_out(self.posterior, rows)
+        found = self._left_out(rows)
         z = np.abs(rows.y - found.mean) / np.sqrt(
             found.variance + self.posterior.prior.noise(rows)[0]
         )
@@ -96,8 +128,7 @@ class Trial:
         if not (unseen.any() and seen.any()):
             return 1.0
         error = sum(part.var() / part.mean() ** 2 / len(part) for part in (unseen, seen))
-        n_parameters = sum(map(np.size, self.parameters.kernel.values().values()))
-        prior = (n_parameters / len(self.pool.dense)) ** 2
+        prior = (self.size / len(self.pool.dense)) ** 2
         factor = float(unseen.mean() / seen.mean()) ** (2 * prior / (prior + error))
         return factor if factor > _LEAST_OPTIMISM else 1.0
 
