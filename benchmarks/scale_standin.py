@@ -62,8 +62,8 @@ def build_tiles(cost: float, space: Any, capacity: int, *others: Any) -> list[An
     return [(tile, np.zeros((2, len(space.std)))) for tile in tiles]
 
 
-def sum_over_tile(cost: float, size: int, space: Any, k: int, job: Any, tile: Tile) -> Sum:
-    time.sleep(cost * tile.n_rows)
+def sum_over_tile(cost: float, size: int, *others: Any) -> Sum:
+    time.sleep(cost * others[-1].n_rows)
     return Sum(np.zeros((size, size)))
 
 

@@ -228,8 +228,8 @@ class StackedDistances(Distances):
         exact: bool = False,
     ) -> np.ndarray:
         right, space, dtype = self._right, self.space, self._right.dtype
-        count, _, size = right.shape
-        left = np.multiply(right, -2 * factor, out=space.stack(*right.shape, dtype))
+        count, terms, size = right.shape
+        left = np.multiply(right, -2 * factor, out=space.stack(count, terms, size, dtype))
         left[:, -2], left[:, -1] = offset + factor * right[:, -1], factor
         stack = np.matmul(left.transpose(0, 2, 1), right, out=space.stack(count, size, size, dtype))
         result = stack.reshape(-1, size)

@@ -24,6 +24,7 @@ from dsgp.approximations.vecchia.posterior import VecchiaPosterior
 from dsgp.approximations.vecchia.prior import Prior
 from dsgp.approximations.vecchia.tiling import Tiling, memory_rows
 from dsgp.approximations.vecchia.two_pass import BlockSums, Coefficients, differentiate, first_pass
+from dsgp.blas import on_threads
 from dsgp.data.tiles import Tile
 from dsgp.kernels.base import Values
 from dsgp.passes import Passes
@@ -133,16 +134,18 @@ def sum_over_blocks(
     tiles: list[Tile] | None = None,
 ) -> Any:
     """The sum of `job` over the blocks of all the tiles, or of some. Contexts stay in a tile."""
-    over_tile = partial(_sum_over_tile, tiling.space, n_neighbors, job)
+    first, *others = tiles or tiling.tiles
+    lone = first.in_memory and not others  # so the driver's threads may share its blocks
+    over_tile = partial(_sum_over_tile, tiling.space, n_neighbors, job, lone)
     return tiling.tasks(_ROW_FLOPS, client, tiles).reduce(over_tile)
 
 
 def _sum_over_tile(
-    space: SearchSpace, n_neighbors: int, job: Callable[[Blocks], Any], tile: Tile
+    space: SearchSpace, n_neighbors: int, job: Callable[[Blocks], Any], lone: bool, tile: Tile
 ) -> Any:
     rows = tile.read()
     groups = block_groups(rows, space.of_rows(rows), n_neighbors, space.dimension, seed=0)
-    return reduce(added, map(job, groups))
+    return reduce(added, on_threads(job, list(groups)) if lone else map(job, groups))
 
 
 def _n_inputs(prior: Prior) -> int:

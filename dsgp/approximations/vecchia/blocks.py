@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -19,7 +20,7 @@ _SMALLEST, _LARGEST = 64, 128
 #: this many more for each direction in which the rows spread.
 _CANDIDATES, _CANDIDATES_PER_DIMENSION = 2, 1
 #: The blocks that share one call of the kernel's transforms hold about this many rows.
-GROUP_ROWS = 2048
+_GROUP_ROWS = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +65,6 @@ def block_groups(
     dimension: int,
     seed: int,
     most_rows: float = np.inf,
-    group_rows: int = GROUP_ROWS,
 ) -> Iterator[Blocks]:
     """All the rows as blocks, or a random choice of blocks that hold about `most_rows`.
 
@@ -92,12 +92,32 @@ def block_groups(
 
     chosen = rng.permutation(len(blocks))[: math.ceil(min(most_rows / block_rows, len(blocks)))]
     chosen = chosen[np.argsort(sizes[chosen], kind="stable")]  # so that a group has few shapes
-    n_groups = math.ceil(len(chosen) * (block_rows + min(n_context, len(rows))) / group_rows)
+    n_groups = math.ceil(len(chosen) * (block_rows + min(n_context, len(rows))) / _GROUP_ROWS)
     for group in np.array_split(chosen, min(n_groups, len(chosen))):
-        pieces = [piece for i in group for piece in (context(i), blocks[i])]
-        edges = np.cumsum([0, *map(len, pieces)]).tolist()
-        bounds = list(zip(edges[:-1:2], edges[1::2], edges[2::2], strict=True))
-        yield Blocks(rows.take(np.concatenate(pieces)), bounds)
+        yield _gathered(rows, [piece for i in group for piece in (context(i), blocks[i])])
+
+
+def regrouped(groups: list[Blocks], count: int) -> list[Blocks]:
+    """The same blocks in up to this many groups of equal cost, each with few shapes."""
+    rows, offsets = (
+        Rows.join([g.rows for g in groups]),
+        np.cumsum([0, *(len(g.rows) for g in groups)]),
+    )
+    bounds = np.vstack([np.add(g.bounds, first) for g, first in zip(groups, offsets, strict=False)])
+    bounds = bounds[np.argsort(bounds[:, 2] - bounds[:, 0], kind="stable")]
+    costs = (bounds[:, 2] - bounds[:, 0]) ** 2
+    homes = count * (np.cumsum(costs) - costs // 2 - 1) // costs.sum()
+    return [
+        _gathered(rows, [np.arange(*ends) for b in bounds[homes == home] for ends in pairwise(b)])
+        for home in np.unique(homes)
+    ]
+
+
+def _gathered(rows: Rows, pieces: list[np.ndarray]) -> Blocks:
+    """From the positions of each block's context and of its own rows, in turn."""
+    edges = np.cumsum([0, *map(len, pieces)]).tolist()
+    bounds = list(zip(edges[:-1:2], edges[1::2], edges[2::2], strict=True))
+    return Blocks(rows.take(np.concatenate(pieces)), bounds)
 
 
 def _least(values: np.ndarray, count: int) -> np.ndarray:

@@ -1,7 +1,9 @@
 """The rows in the driver's memory from which a Vecchia model's parameters are learned."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -9,14 +11,14 @@ import numpy as np
 from dsgp.approximations import Parameters
 from dsgp.approximations.trend_basis import TrendBasis
 from dsgp.approximations.vecchia import condition, local_only
-from dsgp.approximations.vecchia.blocks import GROUP_ROWS, Blocks, block_groups
+from dsgp.approximations.vecchia.blocks import Blocks, block_groups, regrouped
 from dsgp.approximations.vecchia.geometry import SearchSpace
 from dsgp.approximations.vecchia.outliers import discount_outliers
 from dsgp.approximations.vecchia.posterior import Moments, VecchiaPosterior
 from dsgp.approximations.vecchia.prior import Prior
 from dsgp.approximations.vecchia.tiling import Tiling
+from dsgp.blas import on_threads
 from dsgp.kernels import Kernel
-from dsgp.passes import Tasks
 from dsgp.rows import Rows
 from dsgp.training.data import TrainingData
 from dsgp.training.inducing import distinct
@@ -31,6 +33,10 @@ _SMALL = 2500
 _THINNING, _THINNEST = 16, 256
 #: The share of the optimiser's rows that the thinned samples have between them.
 _THIN_SHARE = 0.3
+#: Threads share blocks in groups of up to this many rows, and predictions in pieces of this many.
+_GROUP_ROWS, _PIECE_ROWS = 5000, 768
+#: No more rows than this stay with one thread.
+_UNSHARED = 256
 #: Targets are clipped at this share of either end before their spread is measured.
 _WINSOR = 0.05
 
@@ -96,7 +102,7 @@ class Pool:
         n_neighbors: int,
         most_rows: int,
         all_rows: bool,
-        group_rows: int = GROUP_ROWS,
+        group_rows: int | None = None,
     ) -> list[Blocks]:
         """About `most_rows` rows as blocks. The held-out rows are among them only if `all_rows`.
 
@@ -119,10 +125,11 @@ class Pool:
             if not len(rows):
                 continue
             rows, seed = rows.replace(y=rows.y - self.centre), self.data.seed
-            groups += block_groups(
-                rows, space.of_rows(rows), n_neighbors, space.dimension, seed, share, group_rows
-            )
-        return groups
+            points = space.of_rows(rows)
+            groups += block_groups(rows, points, n_neighbors, space.dimension, seed, share)
+        total = sum(len(group.rows) for group in groups)
+        count = math.ceil(total / group_rows) if group_rows else _pieces(total, _GROUP_ROWS)
+        return regrouped(groups, count)
 
     def screened(self, rows: Rows) -> Rows:
         """If there are outliers, the rows whose targets lie within the range of the inliers."""
@@ -160,13 +167,24 @@ class Pool:
 
 
 def left_out(posterior: VecchiaPosterior, rows: Rows) -> Moments:
-    """`left_out_moments` for rows that need not be the posterior's own, shared among threads."""
-    pieces = np.array_split(np.argsort(posterior.tiling.space(rows.x)[:, 0]), 1 + len(rows) // 256)
-    flops = len(rows) * posterior.layout.row_flops(0, 0)
-    job = partial(posterior.left_out_moments, strict=False)
-    found = Tasks([rows.take(piece) for piece in pieces], flops, None, local=True).map(job)
-    order = np.argsort(np.concatenate(pieces))
-    return Moments(*(np.concatenate(field)[order] for field in zip(*found, strict=True)))
+    """`left_out_moments` for rows that need not be the posterior's own."""
+    return in_pieces(posterior, rows.x, lambda i: posterior.left_out_moments(rows.take(i), False))
+
+
+def in_pieces(
+    posterior: VecchiaPosterior, x: np.ndarray, job: Callable[[np.ndarray], Moments]
+) -> Moments:
+    """The job's moments for all of x. Threads give it the positions of rows that lie together."""
+    order = np.argsort(posterior.tiling.space(x)[:, 0])
+    found = on_threads(job, np.array_split(order, min(_pieces(len(x), _PIECE_ROWS), len(x))))
+    return Moments(
+        *(np.concatenate(field)[np.argsort(order)] for field in zip(*found, strict=True))
+    )
+
+
+def _pieces(n_rows: int, most: int) -> int:
+    """A power of two, to suit the cores. Few long pieces spend least time waiting for the GIL."""
+    return 2 ** math.ceil(math.log2(max(n_rows / most, 2))) if n_rows > _UNSHARED else 1
 
 
 def without_copies(rows: Rows) -> Rows:

@@ -13,7 +13,7 @@ from dsgp.approximations.vecchia.geometry import squared_distances
 from dsgp.approximations.vecchia.posterior import Moments, VecchiaPosterior
 from dsgp.rows import Rows
 from dsgp.training.candidates import Candidate
-from dsgp.training.vecchia.pool import Pool, left_out
+from dsgp.training.vecchia.pool import Pool, in_pieces, left_out
 
 #: On a map, a row is also predicted as if it lay in a gap of about this many rows, provided that
 #: the data is as large as this many such gaps.
@@ -83,15 +83,18 @@ class Trial:
     @cached_property
     def gap_errors(self) -> list[np.ndarray]:
         """The same across each size of gap. The likelihood alone sees only short distances."""
-        dense, rows, found = self.pool.dense, self.pool.held_out.take(slice(_GAP_ROWS)), []
+        sizes = [gap for gap in _GAPS if len(self.pool.dense) >= _LEAST_SHORES * gap]
+        return [self._errors_across(gap) for gap in sizes if self.pool.is_map]
+
+    def _errors_across(self, gap: int) -> np.ndarray:
+        dense, rows = self.pool.dense, self.pool.held_out.take(slice(_GAP_ROWS))
         scale = self.pool.data.hint.scale  # not the kernel's, so that all trials get the same gaps
-        for gap in _GAPS if self.pool.is_map else ():
-            if len(dense) >= _LEAST_SHORES * gap:
-                shores = dense.x[-(len(dense) // gap) :]
-                nearest = squared_distances(rows.x / scale, shores / scale).argmin(axis=1)
-                moments = self.posterior.moments_across_gaps(rows.x, shores[nearest])
-                found.append(self._errors(rows, self._uncentred(moments)))
-        return found
+        shores, posterior = dense.x[-(len(dense) // gap) :], self.posterior
+        shores = shores[squared_distances(rows.x / scale, shores / scale).argmin(axis=1)]
+        found = in_pieces(
+            posterior, shores, lambda i: posterior.moments_across_gaps(rows.x[i], shores[i])
+        )
+        return self._errors(rows, self._uncentred(found))
 
     def errors_of(self, rows: Rows) -> np.ndarray:
         return self._errors(rows, self._left_out(rows))
