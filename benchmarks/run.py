@@ -13,6 +13,7 @@ SECTIONS = (
     "density",
     "untuned",
     "classes",
+    "targets",
     "gpboost",
     "neighbours",
     "cluster",

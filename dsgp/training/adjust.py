@@ -1,11 +1,12 @@
 """Training one of several targets from the parameters that they share."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import special
 
-from dsgp.approximations import Posterior
+from dsgp.approximations import Parameters, Posterior
 from dsgp.training import choices, staged, vecchia
 from dsgp.training.controls import Controls, Record, Result
 from dsgp.training.data import TrainingData
@@ -31,6 +32,8 @@ _EXACT_SHARE = 0.4
 _COLLAPSED, _SOME_SIGNAL = 0.5, 0.1
 #: An input is all but switched off if its lengthscale is this many standard deviations.
 _LONG = 5
+#: An inducing point this many lengthscales beyond the rows is lost, and this share may be.
+_LOST, _MOST_LOST = 3, 0.15
 #: Residuals depend on an input if, on this many rows, they differ between this many ranges of it
 #: at this significance.
 _TEST_ROWS, _BINS, _SIGNIFICANCE = 2048, 8, 1e-5
@@ -81,7 +84,8 @@ class SharedStart:
         explained = _explained(posterior, data)
         by_shared = _explained(self.result.posterior, self.data)
         collapsed = by_shared > _SOME_SIGNAL and explained < _COLLAPSED * by_shared
-        return not (collapsed or _misses_an_input(posterior.coarse(), data))
+        lost = _has_lost_points(posterior.parameters, data.sample.x)
+        return not (collapsed or lost or _misses_an_input(posterior.coarse(), data))
 
     def _adjusted(self, settings: Settings, data: TrainingData, controls: Controls) -> Result:
         """Adjust the parameters on a sample, then condition on all rows.
@@ -90,12 +94,13 @@ class SharedStart:
         """
         shared, held = self.result.posterior.parameters, "noise" in settings.held
         scale = data.hint.variance / self.data.hint.variance
+        noise: Any = settings.noise_variance if held else scale * shared.noise_variance
         start = replace(
             settings,
             method="vfe" if settings.method == "svgp" else settings.method,
             kernel=shared.kernel.scaled(scale),
             inducing=shared.inducing + self.data.preparation.trend.origin,
-            noise_variance=settings.noise_variance if held else scale * shared.noise_variance,
+            noise_variance=noise,
             max_iter=min(settings.max_iter or _ITERATIONS, _ITERATIONS),
         )
         rows = self.rows_needed(start, data.n_rows)
@@ -166,6 +171,13 @@ def shared_start_for(settings: Settings) -> SharedStart | None:
 def _explained(posterior: Posterior, data: TrainingData) -> float:
     """The share of the target's variance that is not noise."""
     return 1 - posterior.parameters.noise_variance / data.hint.variance
+
+
+def _has_lost_points(parameters: Parameters, x: np.ndarray) -> bool:
+    """Points may stray along an input that is off, and be far from any row once it is on."""
+    z = parameters.inducing
+    beyond = (z - z.clip(x.min(axis=0), x.max(axis=0))) * parameters.kernel.sensitivity(z.shape[1])
+    return bool(np.sum(np.linalg.norm(beyond, axis=1) > _LOST) > _MOST_LOST * len(z))
 
 
 def _misses_an_input(posterior: Posterior, data: TrainingData) -> bool:

@@ -13,7 +13,7 @@ from dsgp.kernels.hint import Hint
 from dsgp.sums import added
 
 #: An inducing input's natural step is a lengthscale, up to this many standard deviations.
-_LONGEST_STEP = 3.0
+_LONGEST_STEP = 1.0
 
 
 @dataclass(frozen=True)

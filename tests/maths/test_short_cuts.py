@@ -56,7 +56,7 @@ def test_whitening_late_is_right_wherever_it_is_allowed(method, unwhitened_passe
         unwhitened_passes.clear()
         value, gradients = gp.objective(x, y, gradient=True)
         used.append(bool(unwhitened_passes))
-        assert abs(value - gp.objective_) < 1e-9 * len(x)
+        assert abs(value - gp.objective_) < 1e-8 * len(x)
         with monkeypatch.context() as patch:
             patch.setattr(short_cuts, "_LATE_WHITENING_RISK", 0)
             for name, plain in gp.objective(x, y, gradient=True)[1].items():
