@@ -25,6 +25,7 @@ SECTIONS = (
     "sweep",
     "features",
     "forecast",
+    "series",
 )
 
 

@@ -28,16 +28,19 @@ KERNELS = [
 ]
 
 
-def at_start(z, **options):
-    """A model that stays at the parameters of SE above."""
-    defaults = {
+def start_values():
+    """The arguments with which a model stays at the parameters of SE above."""
+    return {
         "kernel": K.SquaredExponential(LENGTHS, VARIANCE),
         "noise_variance": NOISE,
         "trend": "zero",
         "jitter": 1e-8,
         "max_iter": 0,
     }
-    return dsgp.SparseGP(inducing=z, **defaults | options)
+
+
+def at_start(z, **options):
+    return dsgp.SparseGP(inducing=z, **start_values() | options)
 
 
 def exact_at_start(**options):

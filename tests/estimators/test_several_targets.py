@@ -185,3 +185,12 @@ def test_scaling_a_kernel():
     for kernel in (K.Linear() * K.Periodic(1.3) + K.Constant(), K.Warped(K.Matern32())):
         resolved = kernel.resolve(K.Hint.of(x))
         assert_allclose(resolved.scaled(7)(x), 7 * resolved(x))
+
+
+def test_a_large_table_of_targets_shares_one_vecchia_search():
+    x, rng = points(2800, 4), np.random.default_rng(0)
+    f = np.column_stack([np.sin(x[:, 0] + x[:, 1]), 50 * np.cos(x[:, 1] - x[:, 2])])
+    y = f + rng.normal(0, [0.05, 10], f.shape)
+    gp = dsgp.VecchiaGP().fit(x[:2600], y[:2600])
+    assert_allclose(gp.noise_variance_**0.5, [0.05, 10], rtol=0.15)
+    assert np.all(np.std(gp.predict(x[2600:]) - f[2600:], axis=0) < [0.025, 4])

@@ -3,21 +3,13 @@
 import numpy as np
 
 import dsgp
-from dsgp import kernels as K
-from tests.helpers import LENGTHS, NOISE, VARIANCE
+from tests.helpers import start_values
 
 
 def at_start(n_neighbors, inducing=0, **options):
     """A model that stays at the parameters of `tests.helpers.SE`."""
-    defaults = {
-        "kernel": K.SquaredExponential(LENGTHS, VARIANCE),
-        "noise_variance": NOISE,
-        "trend": "zero",
-        "jitter": 1e-8,
-        "max_iter": 0,
-    }
     size = {"n_inducing": inducing} if np.isscalar(inducing) else {"inducing": inducing}
-    return dsgp.VecchiaGP(n_neighbors=n_neighbors, **size, **defaults | options)
+    return dsgp.VecchiaGP(n_neighbors=n_neighbors, **size, **start_values() | options)
 
 
 def exponential_field(side, length, seed):

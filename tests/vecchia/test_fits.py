@@ -130,6 +130,17 @@ def test_a_large_table_is_polished_by_minibatches_and_resumes_among_them(tmp_pat
     assert gp.fit(x, y, checkpoint=tmp_path).objective_ == whole.objective_
 
 
+@pytest.mark.parametrize("transform", ["auto", "power"])
+def test_heavy_tails_under_a_transform_do_not_throw_the_mean(transform):
+    rng = np.random.default_rng(2)
+    sites, visited = rng.uniform(-2, 2, (450, 4)), rng.integers(0, 450, 1200)
+    x = sites[visited] + 0.01 * rng.normal(size=(1200, 4))
+    capped = np.minimum(np.exp(np.sin(2 * sites[:, 0]) + 1.2 * rng.normal(size=450)), 8)
+    y = capped[visited] * np.exp(0.03 * rng.normal(size=1200))
+    gp = dsgp.VecchiaGP(target_transform=transform).fit(x[:600], y[:600])
+    assert rmse(gp.predict(x[600:]), y[600:]) < 0.65 * y.std()
+
+
 def test_no_time_still_gives_a_model_and_a_warm_start_goes_on():
     x, y = dense.wavy(500)
     gp = dsgp.VecchiaGP(max_time=0, warm_start=True).fit(x, y)

@@ -1,5 +1,8 @@
 """The Vecchia model against formulas on whole matrices."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -7,7 +10,9 @@ from scipy.stats import multivariate_normal
 
 from dsgp import kernels as K
 from dsgp.approximations import Effort
+from dsgp.approximations.vecchia import condition, sum_over_blocks
 from dsgp.approximations.vecchia.blocks import block_groups
+from dsgp.approximations.vecchia.two_pass import differentiate
 from tests import dense
 from tests.helpers import KERNELS, LENGTHS, NOISE, SE, exact_at_start, points
 from tests.vecchia.helpers import at_start
@@ -123,6 +128,29 @@ def test_gradients_equal_finite_differences(kernel):
         step = 1e-6 * rng.normal(size=np.shape(gradient))
         expected = (objective(name, step) - objective(name, -step)) / 2
         assert_allclose(np.sum(gradient * step), expected, 1e-4, 1e-10, err_msg=name)
+
+
+@pytest.mark.parametrize("shape", [K.Matern12, K.Matern52])
+@pytest.mark.parametrize(("noise", "close"), [(NOISE, 1e-4), (1e-5, 0)])
+def test_float32_is_close_and_is_used_only_under_enough_noise(shape, noise, close):
+    exact = at_start(48, Z, kernel=shape(LENGTHS, 1.0), noise_variance=noise).fit(X, Y)
+    posterior, found = exact._model.posterior, []
+    for dtype in (np.float64, np.float32):
+        prior = replace(posterior.prior, dtype=dtype)
+        value, gradients = differentiate(
+            prior, partial(sum_over_blocks, posterior.tiling, 48, None)
+        )
+        moments = condition(prior, posterior.tiling, 48).moments(TEST)
+        found.append([value, gradients["kernel__lengthscale"], *moments])
+    assert (found[0][0] == found[1][0]) == (not close)
+    for double, single in zip(*found, strict=True):
+        assert_allclose(single, double, rtol=0, atol=10 * close * np.abs(double).max())
+
+
+def test_rows_that_share_neighbours_get_what_each_gets_alone():
+    gp, crowd = at_start(48, Z).fit(X, Y), TEST / 20
+    alone = [gp.predict(row[None], return_std=True) for row in crowd]
+    assert_allclose(gp.predict(crowd, return_std=True), np.hstack(alone), atol=1e-10)
 
 
 def test_a_weight_of_two_is_the_row_twice():

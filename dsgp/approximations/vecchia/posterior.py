@@ -202,7 +202,9 @@ class VecchiaPosterior(Posterior):
             result += c[:, strip] @ (c @ points.kernel.cross(points.u, points.u[strip], space)[0]).T
         result = (result + result.T) / 2
         # Scaled to the calibrated variances, which also mends a diagonal that is lost in rounding.
-        variance = self.moments(x)[1]
+        own = np.vstack([np.column_stack(self.moments_of(kriging)) for kriging in krigings])
+        found = Moments.from_columns(own[order])
+        variance = self.scale(x, found) * found.variance
         scale = np.sqrt(variance / np.maximum(result.diagonal(), 1e-300)) * (result.diagonal() > 0)
         result *= np.outer(scale, scale)
         np.fill_diagonal(result, variance)

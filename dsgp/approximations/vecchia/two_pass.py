@@ -87,7 +87,7 @@ def first_pass(prior: Prior, blocks: Blocks) -> BlockSums:
             solved = factors.solve_columns(columns.take(sets, axis=0))[:, n_context:]
             whitened.append(solved.reshape(-1, columns.shape[1]))
             log_norm += _log_norm(factors, n_context)
-    stacked = np.concatenate(whitened)
+    stacked = np.concatenate(whitened, dtype=float)
     gram = stacked.T @ stacked
     square = gram.diagonal()[size:].copy()
     return BlockSums(gram[:size, :size], gram[:size, size:], square, log_norm, len(stacked))

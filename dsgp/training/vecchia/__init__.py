@@ -23,8 +23,6 @@ from dsgp.training.vecchia.validation import Trial
 _NEIGHBOURS, _INDUCING = 64, 32
 #: Error bars are calibrated on this many rows.
 _CALIBRATION_ROWS = 1536
-#: A transform is given up if calibrating then adds this share to the squared error.
-_HARM = 0.05
 
 
 def train(settings: Settings, data: TrainingData, controls: Controls, warm: bool) -> Result:
@@ -58,7 +56,10 @@ def finished(search: Search, warm: bool) -> Result:
 
 
 def _calibrated(search: Search, best: Trial) -> tuple[VecchiaPosterior, bool]:
-    """The posterior, and whether its transform and its error bars together spoil the mean."""
+    """The posterior, and whether its likeliest error bars spoil the mean under its transform.
+
+    If they do, and were left to choose, it has plainer ones.
+    """
     settings, learns, optimism = search.settings, _learns(search), 1.0
     kinds = settings.noise if learns or settings.noise != "auto" else "gaussian"
     # A small fit is calibrated on rows that its parameters have seen, which flatter it.
@@ -74,10 +75,12 @@ def _calibrated(search: Search, best: Trial) -> tuple[VecchiaPosterior, bool]:
     prior = replace(posterior.prior, dtype=best.pool.dtype)
     rows = best.pool.dense.take(slice(_CALIBRATION_ROWS))  # the held-out rows come first
     found = left_out(replace(posterior, prior=prior, n_neighbors=fewer), rows)
-    calibration = best.calibration(rows, found, kinds).widened(optimism)
-    transform = best.pool.data.preparation.transform
-    harmful = transform and best.harm_of(calibration, rows, found).clearly_over(_HARM, 0.5)
-    return replace(posterior, calibration=calibration), bool(harmful)
+    options = [kinds, "varying", "gaussian"] if kinds == "auto" else [kinds]
+    for tried, option in enumerate(options):
+        calibration = best.calibration(rows, found, option).widened(optimism)
+        if not best.is_harmed_by(calibration, rows, found):
+            return replace(posterior, calibration=calibration), tried > 0
+    return replace(posterior, calibration=calibration), True
 
 
 def _may_transform(settings: Settings, warm: bool) -> bool:

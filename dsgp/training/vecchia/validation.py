@@ -29,6 +29,8 @@ _LEAST_OPTIMISM = 1.05
 #: The fewest rows that calibrate error bars if that is asked for, and if it is left to choose.
 _FEWEST_ASKED, _FEWEST_CHOSEN = 30, 100
 _NONE = Calibration()
+#: A calibration does harm if it adds this share to the squared error.
+_HARM = 0.08
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +70,12 @@ class Trial:
         left = LeftOut(errors, total, known, found.roughness, np.column_stack([rows.x, found.mean]))
         return Calibration.fit(LeftOut(*(values[kept] for values in left)), kinds)
 
-    def harm_of(self, calibration: Calibration, rows: Rows, found: Moments) -> "Gain":
-        """What it adds to the rows' squared error. Under a transform, error bars move the mean."""
-        plain, moved = self._errors(rows, found), self._errors(rows, found, calibration)
-        return Gain.of(moved, plain, float(np.std(rows.observed)))
+    def is_harmed_by(self, calibration: Calibration, rows: Rows, found: Moments) -> bool:
+        """Whether it adds to the rows' squared error. Under a transform, it moves their means."""
+        if not self.pool.data.preparation.transform:
+            return False
+        plain, moved = (np.mean(self._errors(rows, found, c) ** 2) for c in (_NONE, calibration))
+        return bool(moved > (1 + _HARM) * plain)
 
     @cached_property
     def first_errors(self) -> np.ndarray:
