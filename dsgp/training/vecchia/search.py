@@ -61,6 +61,8 @@ _LEAST_HELD_OUT = 8
 _JITTER = 1e-6
 #: A run on blocks of fewer flops than this gets more iterations, up to this many times as many.
 _CHEAP, _MOST_EFFORT = 1e8, 6
+#: A small fit of up to this many parameters is climbed to the very top.
+_FEW_PARAMETERS = 32
 #: On few rows, a shape is clearly likelier if it gains this many nats.
 _CLEAR_LIKELIHOOD = 1.0
 #: A kernel is far likelier than a simpler one if it gains this for each further parameter.
@@ -284,7 +286,8 @@ class Search:
         if not best.pool.is_small:
             return best
         blocks = best.pool.blocks(best.parameters.kernel, best.n_neighbors, _MANY, all_rows=True)
-        limits = (20, _TIGHT) if _has_learned_inputs(best) else (100, 1e-6)
+        many = _has_learned_inputs(best) or best.size > _FEW_PARAMETERS
+        limits = (20, _TIGHT) if many else (100, 1e-6)
         return self._fit("last", best, blocks, *limits, trend=self.settings.trend)
 
     def refit(
