@@ -18,6 +18,7 @@ SECTIONS = (
     "neighbours",
     "cluster",
     "evaluation",
+    "fitc",
     "floor",
     "prediction",
     "fits",

@@ -35,13 +35,13 @@ def measure(path: str, n: int) -> dict[str, float]:
         assert client.run(os.getpid) == workers, "a worker was restarted"
         peaks = {"driver": tools.peak_mib(), "worker": max(map(tools.peak_mib, workers.values()))}
     assert gp.n_rows_ == gp.history_[-1]["rows"] == n
-    first = median(passes["first_pass"] + passes["raw_pass"])
-    second = median(passes["second_pass"])
+    first = median(passes["first_pass"] + passes["unwhitened_pass"])
+    second = median(passes["second_pass"] + passes["folded_pass"])
     return peaks | {
         "fit": seconds,
         "evaluation": first + second,
         "ratio": seconds / (first + second),
-        "count": len(passes["second_pass"]),
+        "count": len(passes["second_pass"] + passes["folded_pass"]),
         "first": 1e6 * first / n,
         "second": 1e6 * second / n,
         "rmse": gp.evaluate(*tools.rows(100_000, seed=0))["rmse"],

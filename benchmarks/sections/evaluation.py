@@ -11,7 +11,6 @@ CASES = [
     (Problem(size=256), FASTER),
     (Problem(size=128, method="fitc"), ("GPflow", "GPy")),
     (Problem(size=256, method="fitc"), ("GPflow",)),
-    (Problem(430_000, inputs=19, size=173, method="fitc"), ("GPflow",)),
     (Problem(size=128, kernel="Matern12"), FASTER),
     (Problem(size=128, kernel="Matern52"), PEERS),
     (Problem(size=128, kernel="SquaredExponential + Matern32"), FASTER),

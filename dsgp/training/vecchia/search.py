@@ -191,10 +191,10 @@ class Search:
         return best
 
     def smoothness(self, best: Trial) -> Trial:
-        """Go smoother, or else rougher, for as long as that does better."""
+        """Go rougher or smoother for as long as that does better. Many rows are usually rough."""
         blocks = self._blocks(best, _SOME)
         first = best = self._fit("smoothness", best, blocks, 10, _LOOSE)
-        for step in (1, -1):
+        for step in (1, -1) if best.pool.is_small else (-1, 1):
             while best.candidate and 0 <= best.candidate.smoothness + step < len(SHAPES):
                 candidate = replace(best.candidate, smoothness=best.candidate.smoothness + step)
                 starts = [self._as(best, candidate, rescale=True)]
