@@ -25,9 +25,9 @@ LINES = {
 }
 
 
-def measure(path: str, n: int) -> dict[str, float]:
+def measure(path: str, n: int, size: int) -> dict[str, float]:
     """One fit. Its own passes over all rows are timed, so none is added."""
-    gp = dsgp.SparseGP(128, verbose=True)
+    gp = dsgp.SparseGP(size, verbose=True)
     with tools.two_workers("1GiB") as client, tools.timed_passes(n) as passes:
         workers, began = client.run(os.getpid), time.perf_counter()
         gp.fit(path, client=client)
@@ -52,12 +52,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the stores: 72 MB a million rows")
     parser.add_argument("--millions", type=int, nargs="+", default=[10, 100])
+    parser.add_argument("--size", type=int, default=128, help="the inducing points")
     options = parser.parse_args()
     results = []
     for n in (10**6 * millions for millions in options.millions):
         # A new driver for each size, so that its peak is that fit's alone.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as driver:
-            results.append(driver.submit(measure, tools.store(options.folder, n), n).result())
+            path = tools.store(options.folder, n)
+            results.append(driver.submit(measure, path, n, options.size).result())
         print(n, results[-1], file=sys.stderr, flush=True)
     tools.print_table(
         ["", *(f"{millions} million rows" for millions in options.millions)],
