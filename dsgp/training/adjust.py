@@ -1,7 +1,6 @@
 """Training one of several targets from the parameters that they share."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import special
@@ -94,7 +93,7 @@ class SharedStart:
         """
         shared, held = self.result.posterior.parameters, "noise" in settings.held
         scale = data.hint.variance / self.data.hint.variance
-        noise: Any = settings.noise_variance if held else scale * shared.noise_variance
+        noise = settings.noise_variance if held else scale * shared.noise_variance
         start = replace(
             settings,
             method="vfe" if settings.method == "svgp" else settings.method,
@@ -105,7 +104,10 @@ class SharedStart:
         )
         rows = self.rows_needed(start, data.n_rows)
         result, start = _climbed(start, data, rows, _FIRST_STOP, controls)
-        if result.posterior.residual_variance > _SCARCE * start.noise_variance:
+        if (
+            result.posterior.residual_variance
+            > _SCARCE * result.posterior.parameters.noise_variance
+        ):
             rows = max(data.n_rows // _THINNING, _ROWS_A_VALUE * start.inducing.size)
             result, start = _climbed(start, data, rows, _SECOND_STOP, controls)
         if min(rows, data.n_sample) >= data.n_rows:

@@ -5,42 +5,32 @@ from typing import ClassVar
 
 import numpy as np
 
-from dsgp.approximations import Parameters
-from dsgp.approximations.vecchia.blocks import Blocks
-from dsgp.kernels import Hint, Kernel
-from dsgp.likelihoods import Gaussian
-from dsgp.training import inducing
+from dsgp.kernels import Kernel
 from dsgp.training.candidates import SHAPES, Candidate
 from dsgp.training.data import TrainingData
-from dsgp.training.kernel_words import kernel_words
-from dsgp.training.run import Run
 from dsgp.training.settings import Settings
+from dsgp.training.vecchia.fitter import CONTEXT, LOOSE, TRIAL_NEIGHBOURS, Fitter
 from dsgp.training.vecchia.learner import Learner
 from dsgp.training.vecchia.patches import patches
 from dsgp.training.vecchia.pool import Pool
 from dsgp.training.vecchia.power import best_power, with_power
-from dsgp.training.vecchia.runs import BlockMinibatchRun
 from dsgp.training.vecchia.validation import Gain, Trial, gain
 
 #: The rows in the blocks on which starts are raced, candidates compared, and the best polished.
 _FEW, _SOME, _MANY = 2048, 4096, 8192
 #: Starts of up to this many lengthscales are raced on half as many rows.
 _FEW_INPUTS = 8
-#: A comparison stops at this gain per row and iteration, and a polish at the second.
-_LOOSE, _TIGHT = 1e-3, 2e-4
-#: A minibatch has this many rows, and a run's minibatches are drawn from at most this many.
-_MINIBATCH, _MOST_CLIMBED = 512, 2**15
+#: A polish stops at this gain per row and iteration.
+_TIGHT = 2e-4
 #: A polish by minibatches has up to this many rounds of this many steps. It goes on while the
 #: squared error of the held-out rows falls by this share.
 _ROUNDS, _STEPS, _ROUND_GAIN = 3, 100, 0.03
-#: The rows of context for a block. A table's last stage has the second.
-_CONTEXT, _WIDE_CONTEXT = 64, 128
+#: The rows of context for a block in a table's last stage.
+_WIDE_CONTEXT = 128
 #: The counts of neighbours that are tried on a map. The next is taken if the error falls this much.
 _MAP_NEIGHBOURS, _NEIGHBOUR_GAIN = (32, 64), 0.02
 #: A table has this many neighbours. With no more rows than the second, every row is a neighbour.
 _TABLE_NEIGHBOURS, _ALL_NEIGHBOURS = 128, 256
-#: The count with which trials are compared.
-_TRIAL_NEIGHBOURS = 48
 #: The usual count of inducing points, and larger counts with the share by which each must cut the
 #: error. One is tried only if the last increase, of neighbours or of points, cut it by that much.
 _INDUCING, _MORE_INDUCING = 32, {256: 0.02, 1024: 0.3}
@@ -58,9 +48,6 @@ _TRANSFORM_GAIN, _TRANSFORM_LOSS = 0.03, 0.02
 _TRANSFORM_NATS = 4.0
 #: With fewer held-out rows than this, nothing can be judged, and the plain model stands.
 _LEAST_HELD_OUT = 8
-_JITTER = 1e-6
-#: A run on blocks of fewer flops than this gets more iterations, up to this many times as many.
-_CHEAP, _MOST_EFFORT = 1e8, 6
 #: A small fit of up to this many parameters is climbed to the very top.
 _FEW_PARAMETERS = 32
 #: On few rows, a shape is clearly likelier if it gains this many nats.
@@ -73,32 +60,18 @@ _NOISE_SHARE = 0.1
 _SHORTER = 0.6
 
 
-class Search:
+class Search(Fitter):
     #: Error bars are calibrated with at most this many neighbours.
     calibration_neighbours: ClassVar[int] = 256
 
     def __init__(self, settings: Settings, data: TrainingData, learner: Learner) -> None:
-        self.settings, self.learner = settings, learner
-        self.pool = Pool.of(data, data.sample)
+        super().__init__(settings, data, learner)
         #: Of the targets in their own units.
         self.spread = replace(self.pool, data=data.transformed(None)).spread
 
     @property
     def may_choose(self) -> bool:
         return not self.learner.interrupted and len(self.pool.held_out) >= _LEAST_HELD_OUT
-
-    def start(self, stretch: float | None = None, pool: Pool | None = None) -> Trial:
-        """The plain kernel at start values. `stretch` is its lengthscale in standard deviations."""
-        pool, given = pool or self.pool, self.settings
-        hint, encoding = self.hint(pool), pool.data.preparation.encoding
-        stretch = stretch or np.sqrt(np.count_nonzero(hint.spread) or 1)
-        hint = replace(hint, stretch=np.full(len(hint.spread), stretch))
-        candidate = Candidate.plain(encoding) if given.automatic_kernel else None
-        kernel = candidate.start(hint) if candidate else given.start_kernel.resolve(hint)
-        noise = 0.1 * hint.variance if given.noise_variance is None else float(given.noise_variance)
-        jitter = _JITTER if given.jitter == "auto" else float(given.jitter)
-        parameters = Parameters(kernel, hint.x[:0], Gaussian(noise), jitter)
-        return Trial(pool, candidate, parameters, -np.inf, self._given_or(_TRIAL_NEIGHBOURS))
 
     def first_pool(self, robust: bool) -> Pool:
         """If `robust`, with the targets that are far from all the others set aside."""
@@ -117,7 +90,7 @@ class Search:
         blocks = self._blocks(
             starts["long"], _FEW if pool.is_small or n_inputs > _FEW_INPUTS else _FEW // 2
         )
-        found = [self._fit("race", start, blocks, 12, _LOOSE, k) for k, start in starts.items()]
+        found = [self._fit("race", start, blocks, 12, LOOSE, k) for k, start in starts.items()]
         best = max(found, key=lambda trial: trial.score)
         return self.refit("plain", best, _SOME, 15)
 
@@ -162,7 +135,7 @@ class Search:
     def untransformed(self, best: Trial) -> Trial:
         """A finished trial, learned again in the target's own units."""
         plain = self.with_inducing(with_power(best, None, self.settings.held), 0)
-        plain = self.refit("transform", plain.with_neighbours(_TRIAL_NEIGHBOURS), _SOME, 8)
+        plain = self.refit("transform", plain.with_neighbours(TRIAL_NEIGHBOURS), _SOME, 8)
         plain = self.polish(plain).with_neighbours(best.n_neighbors)
         return self.with_inducing(plain, len(best.parameters.inducing))
 
@@ -193,14 +166,14 @@ class Search:
     def smoothness(self, best: Trial) -> Trial:
         """Go rougher or smoother for as long as that does better. Many rows are usually rough."""
         blocks = self._blocks(best, _SOME)
-        first = best = self._fit("smoothness", best, blocks, 10, _LOOSE)
+        first = best = self._fit("smoothness", best, blocks, 10, LOOSE)
         for step in (1, -1) if best.pool.is_small else (-1, 1):
             while best.candidate and 0 <= best.candidate.smoothness + step < len(SHAPES):
                 candidate = replace(best.candidate, smoothness=best.candidate.smoothness + step)
                 starts = [self._as(best, candidate, rescale=True)]
                 if best.pool.is_small:  # the last shape's optimum may be a poor start for the next
                     starts.append(self._as(self.start(1.0, best.pool), candidate))
-                fits = [self._fit("smoothness", start, blocks, 10, _LOOSE) for start in starts]
+                fits = [self._fit("smoothness", start, blocks, 10, LOOSE) for start in starts]
                 found = max(fits, key=lambda trial: trial.score)
                 if not self._is_better_shape(found, best):
                     break
@@ -222,10 +195,10 @@ class Search:
         """On the most rows, and again on new blocks if it was still gaining."""
         if _has_learned_inputs(best) and best.pool.is_large_table:
             return self._polish_by_minibatches(best)
-        context = _CONTEXT if best.pool.is_map else _WIDE_CONTEXT
+        context = CONTEXT if best.pool.is_map else _WIDE_CONTEXT
         for _ in range(0 if best.pool.is_small else 2):
             best = self._fit("last", best, self._blocks(best, _MANY, context), 20, _TIGHT)
-            if self.learner.outcome != "max_iter" or self.learner.last_gain < _LOOSE:
+            if self.learner.outcome != "max_iter" or self.learner.last_gain < LOOSE:
                 break
         return best
 
@@ -253,7 +226,7 @@ class Search:
 
     def inducing_points(self, best: Trial) -> Trial:
         """More are tried only where rows beyond the nearest still tell something."""
-        before, found = best.with_neighbours(_TRIAL_NEIGHBOURS), self.with_inducing(best, _INDUCING)
+        before, found = best.with_neighbours(TRIAL_NEIGHBOURS), self.with_inducing(best, _INDUCING)
 
         def gains(new: Trial, old: Trial, least: float) -> bool:
             found = Gain.of(old.first_errors, new.first_errors, self.spread)
@@ -269,18 +242,6 @@ class Search:
             before, best, found = best, more, more
         return found
 
-    def with_inducing(self, best: Trial, count: int) -> Trial:
-        parameters, sample, given = best.parameters, best.pool.data.sample, self.settings.inducing
-        count = len(inducing.distinct(sample.x, count)) if count else 0
-        if not isinstance(given, str):
-            z = given - best.pool.data.preparation.trend.origin
-        elif count:
-            strategy, noise = "kmeans" if given == "auto" else given, parameters.noise_variance
-            z = inducing.choose(strategy, sample, count, parameters.kernel, noise, _SOME)
-        else:
-            z = sample.x[:0]
-        return replace(best, parameters=replace(parameters, inducing=z))
-
     def on_all_rows(self, best: Trial) -> Trial:
         """A small fit ends at the optimum of its own objective, with its trend and every row."""
         if not best.pool.is_small:
@@ -289,56 +250,6 @@ class Search:
         many = _has_learned_inputs(best) or best.size > _FEW_PARAMETERS
         limits = (20, _TIGHT) if many else (100, 1e-6)
         return self._fit("last", best, blocks, *limits, trend=self.settings.trend)
-
-    def refit(
-        self, stage: str, trial: Trial, rows: int, iterations: int, tol: float = _LOOSE
-    ) -> Trial:
-        """From the trial's parameters, on blocks whose neighbours are found anew under them."""
-        return self._fit(stage, trial, self._blocks(trial, rows), iterations, tol)
-
-    def climb(self, stage: str, trial: Trial, steps: int) -> Trial:
-        """`refit` by minibatches, each of rows that the earlier ones did not have, if there are."""
-        kernel, context = trial.parameters.kernel, self._given_or(_CONTEXT)
-        rows = min(steps * _MINIBATCH, _MOST_CLIMBED)
-        blocks = trial.pool.blocks(kernel, context, rows, False, 2 * _MINIBATCH)
-        return self._fit(stage, trial, blocks, steps, 0.0, kind=BlockMinibatchRun)
-
-    def _fit(
-        self,
-        stage: str,
-        trial: Trial,
-        blocks: list[Blocks],
-        iterations: int,
-        tol: float,
-        name: str | None = None,
-        trend: str = "zero",
-        kind: type[Run] = Run,
-    ) -> Trial:
-        name = name or (
-            ", ".join(kernel_words(trial.parameters.kernel)) if trial.candidate else "given"
-        )
-        # Few rows are cheap, and their likelihood may rise slowly for long, as with no noise.
-        effort = int(np.clip(_CHEAP / sum(group.flops for group in blocks), 1, _MOST_EFFORT))
-        data, hint = trial.pool.data, self.hint(trial.pool)
-        limits = iterations * effort, tol / effort
-        float32 = trial.pool.dtype == np.float32
-        found = self.learner.optimise(
-            (stage, name), trial.parameters, blocks, data, hint, limits, trend, kind, float32
-        )
-        return replace(trial, parameters=found.parameters, score=found.score)
-
-    def _blocks(self, trial: Trial, rows: int, context: int = _CONTEXT) -> list[Blocks]:
-        context = self._given_or(context)
-        return trial.pool.blocks(trial.parameters.kernel, context, rows, all_rows=False)
-
-    def _given_or(self, n_neighbors: int) -> int:
-        """The user's count of neighbours, kept between 16 and `n_neighbors`; or else that."""
-        given = self.settings.n_neighbors
-        return n_neighbors if given == "auto" else min(max(int(given), 16), n_neighbors)
-
-    def hint(self, pool: Pool) -> Hint:
-        hint = pool.data.hint
-        return replace(hint, variance=pool.spread**2) if len(pool.outliers) else hint
 
     def _as(self, trial: Trial, candidate: Candidate, rescale: bool = False) -> Trial:
         """The trial's values in another structure. A smoother shape needs shorter lengthscales."""
