@@ -25,8 +25,9 @@ def write_table(
     tables = map(_without_formulas, tables) if as_csv else tables
     writer = pa.csv.CSVWriter if as_csv else pa.parquet.ParquetWriter
     with draft.open("wb") as file, writer(file, next(tables).schema) as out:
-        for table in tables:
-            out.write_table(table)
+        for table in filter(len, tables):
+            # pyarrow 20 writes a CSV file's header twice if the first chunk is empty.
+            out.write_table(table.combine_chunks())
 
 
 def _tables(contents: Contents, batches: Iterable[np.ndarray]) -> Iterator[pa.Table]:
