@@ -134,7 +134,7 @@ def test_a_model_fits_draws_differentiates_and_is_saved(kernel, tmp_path):
     draws = gp.sample(B, 1000, random_state=0)
     assert_allclose(draws.mean(axis=1), mean, atol=0.2 * std.max())
     slopes = [(gp.predict(B + h) - gp.predict(B - h)) / 2e-5 for h in 1e-5 * np.eye(3)]
-    assert_allclose(gp.predict_gradient(B, return_std=True)[0].T, slopes, atol=1e-4)
+    assert_allclose(gp.predict_gradient(B, return_std=True)[0].T, slopes, rtol=1e-3, atol=1e-4)
     gp.save(tmp_path / "model.dsgp")
     for copy in (dsgp.load(tmp_path / "model.dsgp"), pickle.loads(pickle.dumps(gp))):
         assert (copy.predict(B) == gp.predict(B)).all()

@@ -200,12 +200,12 @@ def test_a_linear_trend_carries_on_far_away(method, rng):
 
 
 def test_fitcs_collapsed_noise_is_named_and_the_default_has_none(rng):
-    x = rng.uniform(0, 6, (120, 1))
-    y = np.sin(2 * x[:, 0]) + 0.3 * rng.normal(size=120)
+    x = rng.uniform(0, 6, (120, 2))
+    y = np.sin(2 * x[:, 0]) + np.cos(x[:, 1]) + 0.3 * rng.normal(size=120)
     with pytest.warns(UserWarning, match='noise has collapsed.*method="tight"'):
-        gp = dsgp.SparseGP(25, method="fitc").fit(x, y)
+        gp = dsgp.SparseGP(30, method="fitc").fit(x, y)
     assert "The noise has collapsed" in gp.summary()
-    default = dsgp.SparseGP(25).fit(x, y)
+    default = dsgp.SparseGP(30).fit(x, y)
     assert "collapsed" not in default.summary()
     assert_allclose(default.noise_variance_**0.5, 0.3, rtol=0.15)
 
