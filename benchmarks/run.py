@@ -12,6 +12,7 @@ SECTIONS = (
     "accuracy",
     "density",
     "untuned",
+    "options",
     "classes",
     "targets",
     "gpboost",

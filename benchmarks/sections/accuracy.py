@@ -22,7 +22,7 @@ def measure(bench):
     tables[WILD] = bench.table("wild")
     intervals = bench.table("intervals", ratio="score over LightGBM's")
     for name in filter(bench.wants, SETS):
-        split, unit = _rows(bench, name)
+        split, unit = rows_of(bench, name)
         if name in datasets.RAW_TABLES:
             ours = bench.call("vecchia", "fit_by_commands", split, bench.scratch, ENDS)
         else:
@@ -33,7 +33,7 @@ def measure(bench):
             intervals.add({"data": name} | _intervals(split.y_test, unit, ours, theirs))
 
 
-def _rows(bench, name):
+def rows_of(bench, name):
     """The split, and the unit of its scores."""
     load = datasets.raw_table if name in datasets.RAW_TABLES else datasets.in_own_units
     split = bench.shortened(load(bench.data, "power" if name == WILD else name))

@@ -22,14 +22,14 @@ def measure(bench):
     table = bench.table("density")
     bench.versions["density"] = f"dsgp {dsgp.__version__}"
     for name in filter(bench.wants, SMALL + LARGE):
-        splits = [bench.shortened(split) for split in _splits(bench.data, name)]
+        splits = [bench.shortened(split) for split in splits_of(bench.data, name)]
         unit = 1 if name == datasets.HEATON else splits[0].y.std()
-        ours, theirs = (_scores(model, splits, unit) for model in MODELS)
+        ours, theirs = (scores(model, splits, unit) for model in MODELS)
         cells = {key: f"{ours[key]:.3f} / {theirs[key]:.3f}" for key in ours}
         table.add({"data": name} | cells | {"gain in NLPD": f"{theirs['NLPD'] - ours['NLPD']:.3f}"})
 
 
-def _splits(folder, name):
+def splits_of(folder, name):
     if name in LARGE:
         return [(datasets.raw_table if name == "housing" else datasets.in_own_units)(folder, name)]
     if name == "co2":
@@ -42,7 +42,7 @@ def _splits(folder, name):
     return [datasets.held_out(x, y, fold == k) for k in range(FOLDS)]
 
 
-def _scores(model, splits, unit):
+def scores(model, splits, unit):
     found = [model.fit(s.x, s.y).evaluate(s.x_test, s.y_test) for s in splits]
     n, nlpd, rmse = np.array([[each[key] for each in found] for key in ("n", "nlpd", "rmse")])
     return {
