@@ -17,6 +17,7 @@ NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
 #: For each notebook, what its text claims, as code to run after its last cell.
 CLAIMS = {
     "1": """
+assert abs(after.noise_variance_**0.5 - 0.25) < 0.03  # the points have crossed the gap
 found = pd.DataFrame(table)
 objective, nlpd = found.loc["objective"], found.loc["test nlpd"]
 assert objective.vfe < objective.tight < objective.exact < min(objective.fitc, objective.dtc)

@@ -13,8 +13,9 @@ _ARMIJO, _WOLFE = 1e-4, 0.95
 _DECAY = 0.9
 #: A variable's squared moves, and those of its slope, are raised by this share of the median's.
 _FLOOR = 0.1
-#: Among many variables the usual scale of the steps, s'y / y'y, is too short by about this.
-_BOLDNESS = 1.4
+#: Among more than this many variables the usual scale of the steps, s'y / y'y, is too short by
+#: about this. Among fewer, longer steps leap to poorer optima.
+_FEW_VARIABLES, _BOLDNESS = 32, 1.4
 _STORED = (
     *("x", "groups", "units", "reach", "value", "gradient"),
     *("direction", "length", "trials", "stuck", "moves", "changes"),
@@ -139,7 +140,8 @@ class Lbfgs:
         moved = self._smoothed(weights @ s**2 / squared_units)
         changed = self._smoothed(weights @ y**2 * squared_units)
         scales = squared_units * np.sqrt(moved / changed)
-        return scales * (_BOLDNESS * (s[-1] @ y[-1]) / (y[-1] @ (scales * y[-1])))
+        boldness = _BOLDNESS if len(scales) > _FEW_VARIABLES else 1
+        return scales * (boldness * (s[-1] @ y[-1]) / (y[-1] @ (scales * y[-1])))
 
     def _smoothed(self, squares: np.ndarray) -> np.ndarray:
         """Group 0 takes its mean. The matrix is averaged with what its rows and columns suggest."""
