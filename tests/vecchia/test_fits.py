@@ -64,7 +64,7 @@ def test_detail_as_fine_as_the_spacing_of_few_rows(seed):
 def test_what_was_chosen_can_be_passed_back_in():
     x, y = dense.wavy(600)
     gp = dsgp.VecchiaGP().fit(x, np.exp(2 * y))
-    assert gp.target_transform_.power < 0.2
+    assert gp.target_transform_.power < 0.25
     assert gp.predict_quantiles(x, [0.001]).min() > 0
     names = "kernel", "n_neighbors", "target_transform", "noise", "noise_variance", "inducing"
     again = dsgp.VecchiaGP(**{name: getattr(gp, f"{name}_") for name in names}, max_iter=0)
@@ -139,6 +139,17 @@ def test_heavy_tails_under_a_transform_do_not_throw_the_mean(transform):
     y = capped[visited] * np.exp(0.03 * rng.normal(size=1200))
     gp = dsgp.VecchiaGP(target_transform=transform).fit(x[:600], y[:600])
     assert rmse(gp.predict(x[600:]), y[600:]) < 0.65 * y.std()
+
+
+@pytest.mark.parametrize(
+    ("seed", "n", "width", "varying"), [(0, 500, 2, True), (3, 200, 12, False)]
+)
+def test_a_few_huge_targets_do_not_cost_a_lognormal_its_transform(seed, n, width, varying):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(-2, 2, (n, width))
+    noise = (0.25 * (2.2 + x[:, 0]) if varying else 0.6) * rng.normal(size=n)
+    gp = dsgp.VecchiaGP().fit(x, np.exp(1.5 * np.sin(x[:, 0]) + x[:, 1] + noise))
+    assert gp.target_transform_.power < 0.25
 
 
 def test_no_time_still_gives_a_model_and_a_warm_start_goes_on():

@@ -99,10 +99,8 @@ def block_groups(
 
 def regrouped(groups: list[Blocks], count: int) -> list[Blocks]:
     """The same blocks in up to this many groups of equal cost, each with few shapes."""
-    rows, offsets = (
-        Rows.join([g.rows for g in groups]),
-        np.cumsum([0, *(len(g.rows) for g in groups)]),
-    )
+    rows = Rows.join([group.rows for group in groups])
+    offsets = np.cumsum([0, *(len(group.rows) for group in groups)])
     bounds = np.vstack([np.add(g.bounds, first) for g, first in zip(groups, offsets, strict=False)])
     bounds = bounds[np.argsort(bounds[:, 2] - bounds[:, 0], kind="stable")]
     costs = (bounds[:, 2] - bounds[:, 0]) ** 2

@@ -23,6 +23,8 @@ from dsgp.training.vecchia.validation import Trial
 _NEIGHBOURS, _INDUCING = 64, 32
 #: Error bars are calibrated on this many rows.
 _CALIBRATION_ROWS = 1536
+#: They do harm if they clearly add this share to the squared error, or seem to add the second.
+_HARM, _GREAT_HARM = 0.08, 0.5
 
 
 def train(settings: Settings, data: TrainingData, controls: Controls, warm: bool) -> Result:
@@ -56,7 +58,7 @@ def finished(search: Search, warm: bool) -> Result:
 
 
 def _calibrated(search: Search, best: Trial) -> tuple[VecchiaPosterior, bool]:
-    """The posterior, and whether its likeliest error bars spoil the mean under its transform.
+    """The posterior, and whether its likeliest error bars clearly spoil a transformed mean.
 
     If they do, and were left to choose, it has plainer ones.
     """
@@ -75,12 +77,15 @@ def _calibrated(search: Search, best: Trial) -> tuple[VecchiaPosterior, bool]:
     prior = replace(posterior.prior, dtype=best.pool.dtype)
     rows = best.pool.dense.take(slice(_CALIBRATION_ROWS))  # the held-out rows come first
     found = left_out(replace(posterior, prior=prior, n_neighbors=fewer), rows)
-    options = [kinds, "varying", "gaussian"] if kinds == "auto" else [kinds]
-    for tried, option in enumerate(options):
-        calibration = best.calibration(rows, found, option).widened(optimism)
-        if not best.is_harmed_by(calibration, rows, found):
-            return replace(posterior, calibration=calibration), tried > 0
-    return replace(posterior, calibration=calibration), True
+    spoilt = False
+    for option in [kinds, "varying", "gaussian"] if kinds == "auto" else [kinds]:
+        calibration = best.calibration(rows, found, option)
+        harm = best.harm_of(calibration, rows, found)
+        clear = harm.mean > _HARM and harm.clearly_over(0.0, errors=2.0)
+        spoilt |= clear
+        if not (clear or harm.mean > _GREAT_HARM):
+            break
+    return replace(posterior, calibration=calibration.widened(optimism)), spoilt
 
 
 def _may_transform(settings: Settings, warm: bool) -> bool:

@@ -29,8 +29,6 @@ _LEAST_OPTIMISM = 1.05
 #: The fewest rows that calibrate error bars if that is asked for, and if it is left to choose.
 _FEWEST_ASKED, _FEWEST_CHOSEN = 30, 100
 _NONE = Calibration()
-#: A calibration does harm if it adds this share to the squared error.
-_HARM = 0.08
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,12 +68,13 @@ class Trial:
         left = LeftOut(errors, total, known, found.roughness, np.column_stack([rows.x, found.mean]))
         return Calibration.fit(LeftOut(*(values[kept] for values in left)), kinds)
 
-    def is_harmed_by(self, calibration: Calibration, rows: Rows, found: Moments) -> bool:
-        """Whether it adds to the rows' squared error. Under a transform, it moves their means."""
+    def harm_of(self, calibration: Calibration, rows: Rows, found: Moments) -> "Gain":
+        """The share that it adds to the rows' squared error, by moving a transformed mean."""
         if not self.pool.data.preparation.transform:
-            return False
-        plain, moved = (np.mean(self._errors(rows, found, c) ** 2) for c in (_NONE, calibration))
-        return bool(moved > (1 + _HARM) * plain)
+            return Gain(0.0, np.inf)
+        plain, moved = (self._errors(rows, found, c) ** 2 for c in (_NONE, calibration))
+        added = (moved - plain) / (plain.mean() or 1.0)
+        return Gain(float(added.mean()), float(added.std() / np.sqrt(len(added))))
 
     @cached_property
     def first_errors(self) -> np.ndarray:
