@@ -60,11 +60,11 @@ class SearchSpace:
         direction = np.sin(np.arange(1, len(self.std) + 1)) * _TIE_BREAK * (self.std[0] or 1.0)
         return self(rows.x) + random_keys(rows.number, 0)[:, None] * direction
 
-    def box(self, rows: Rows) -> np.ndarray:
-        """(2, E): the rows' least and greatest coordinates, with any acyclic ones last."""
-        points = self.of_rows(rows)
-        own = np.array([points.min(axis=0), points.max(axis=0)])
-        return np.hstack([own, self.acyclic.box(rows)]) if self.acyclic else own
+    def box(self, rows: Rows, points: np.ndarray) -> np.ndarray:
+        """(2, E): the least and greatest of the rows' `points`, and then of any acyclic ones."""
+        if self.acyclic:
+            points = np.hstack([points, self.acyclic.of_rows(rows)])
+        return np.array([points.min(axis=0), points.max(axis=0)])
 
     def to_record(self) -> Values:
         acyclic = self.acyclic and self.acyclic.to_record()

@@ -92,7 +92,7 @@ class VecchiaPosterior(Posterior):
 
     def by_row(self, x: np.ndarray, result: Callable[[Kriging], np.ndarray]) -> np.ndarray:
         """`result` of each batch, in the order of x."""
-        return _in_order([(batch, result(kriging)) for batch, kriging in self.krigings(x)])
+        return in_order([(batch, result(kriging)) for batch, kriging in self.krigings(x)])
 
     def global_variance(self, h: np.ndarray) -> np.ndarray:
         """h'B^-1 h for each row of h."""
@@ -162,7 +162,7 @@ class VecchiaPosterior(Posterior):
             mean, h = without_own_row(own.y, kriging.mean, h, precision)
             columns = mean, kriging.variance + h, roughness(kriging.z)
             pieces.append((batch, np.column_stack(columns)))
-        return Moments.from_columns(_in_order(pieces))
+        return Moments.from_columns(in_order(pieces))
 
     def moments_across_gaps(self, x: np.ndarray, shores: np.ndarray) -> Moments:
         """As if each row lay in a gap, whose nearest shore is at that row of `shores`.
@@ -175,7 +175,7 @@ class VecchiaPosterior(Posterior):
             index = np.take_along_axis(index, np.argsort(-distances), 1)[:, : self.n_neighbors]
             kriging = Kriging(self.prior, self._m, x[batch], Neighbours(rows, index))
             pieces.append((batch, np.column_stack(self.moments_of(kriging))))
-        return Moments.from_columns(_in_order(pieces))
+        return Moments.from_columns(in_order(pieces))
 
     def covariance(self, x: np.ndarray) -> np.ndarray:
         """The covariance of the predictions' errors: C R C' + H B^-1 H', with C = [-w, 1]."""
@@ -303,7 +303,7 @@ class VecchiaPosterior(Posterior):
         add_group(archive, self.tiling.tiles)
 
 
-def _in_order(pieces: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+def in_order(pieces: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     """Results for batches of rows, given with the rows' positions, in the order of the rows."""
     values = np.concatenate([values for _, values in pieces])
     result = np.empty_like(values)

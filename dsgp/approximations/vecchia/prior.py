@@ -122,9 +122,9 @@ class Prior:
         k, backward = points.kernel.stacked(points.u.take(sets.ravel(), axis=0), size, space)
         r = (space.copy(k) if gradient else k).reshape(count, size, size)
         if self.n_inducing:
-            v = space.stack(count, size, self.n_inducing)
-            all_v = points.v.astype(space.dtype, copy=False)
-            subtract_grams(r, all_v.take(sets, axis=0, out=v, mode="clip"))
+            v = space.stack(count, size, self.n_inducing, points.v.dtype)
+            points.v.take(sets, axis=0, out=v, mode="clip")
+            subtract_grams(r, v.astype(space.dtype, copy=False))
         r.reshape(count, -1)[:, :: size + 1] += noise
         return r, backward
 

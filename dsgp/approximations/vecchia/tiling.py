@@ -172,7 +172,7 @@ def _build_tiles(
         own = rows.take(members)
         with disk.writing("the model's training rows"):
             tile = Tile.write(finish(own) if finish else own, folder)
-        built.append((tile, space.box(own)))
+        built.append((tile, space.box(own, points[members])))
     return built
 
 

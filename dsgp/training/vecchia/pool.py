@@ -14,7 +14,7 @@ from dsgp.approximations.vecchia import condition, local_only
 from dsgp.approximations.vecchia.blocks import Blocks, block_groups, regrouped
 from dsgp.approximations.vecchia.geometry import SearchSpace
 from dsgp.approximations.vecchia.outliers import discount_outliers
-from dsgp.approximations.vecchia.posterior import Moments, VecchiaPosterior
+from dsgp.approximations.vecchia.posterior import Moments, VecchiaPosterior, in_order
 from dsgp.approximations.vecchia.prior import Prior
 from dsgp.approximations.vecchia.tiling import Tiling
 from dsgp.blas import on_threads
@@ -176,9 +176,9 @@ def in_pieces(
 ) -> Moments:
     """The job's moments for all of x. Threads give it the positions of rows that lie together."""
     order = np.argsort(posterior.tiling.space(x)[:, 0])
-    found = on_threads(job, np.array_split(order, min(_pieces(len(x), _PIECE_ROWS), len(x))))
-    return Moments(
-        *(np.concatenate(field)[np.argsort(order)] for field in zip(*found, strict=True))
+    pieces = np.array_split(order, min(_pieces(len(x), _PIECE_ROWS), len(x)))
+    return Moments.from_columns(
+        in_order(on_threads(lambda i: (i, np.column_stack(job(i))), pieces))
     )
 
 

@@ -226,7 +226,7 @@ class Search(Fitter):
 
     def inducing_points(self, best: Trial) -> Trial:
         """More are tried only where rows beyond the nearest still tell something."""
-        before, found = best.with_neighbours(TRIAL_NEIGHBOURS), self.with_inducing(best, _INDUCING)
+        before = best.with_neighbours(TRIAL_NEIGHBOURS)
 
         def gains(new: Trial, old: Trial, least: float) -> bool:
             found = Gain.of(old.first_errors, new.first_errors, self.spread)
@@ -239,8 +239,8 @@ class Search(Fitter):
                 break
             if not gains(more := self.with_inducing(best, count), best, least):
                 break
-            before, best, found = best, more, more
-        return found
+            before, best = best, more
+        return best if len(best.parameters.inducing) else self.with_inducing(best, _INDUCING)
 
     def on_all_rows(self, best: Trial) -> Trial:
         """A small fit ends at the optimum of its own objective, with its trend and every row."""
