@@ -64,7 +64,7 @@ def test_detail_as_fine_as_the_spacing_of_few_rows(seed):
 def test_what_was_chosen_can_be_passed_back_in():
     x, y = dense.wavy(600)
     gp = dsgp.VecchiaGP().fit(x, np.exp(2 * y))
-    assert gp.target_transform_.power < 0.25
+    assert gp.target_transform_.power < 0.2
     assert gp.predict_quantiles(x, [0.001]).min() > 0
     names = "kernel", "n_neighbors", "target_transform", "noise", "noise_variance", "inducing"
     again = dsgp.VecchiaGP(**{name: getattr(gp, f"{name}_") for name in names}, max_iter=0)
